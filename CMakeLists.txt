@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.22)
+project(rondo VERSION 0.1.0 LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+option(RONDO_BUILD_CLI "Build the rondo command" ${PROJECT_IS_TOP_LEVEL})
+option(RONDO_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(RONDO_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(RONDO_BUILD_BENCH "Build the comparisons with peers" OFF)
+option(RONDO_BUILD_PYTHON "Build the Python module" OFF)
+option(RONDO_WERROR "Treat warnings as errors" OFF)
+option(RONDO_ONE_CPU_TARGET "Compile the CPU kernels for AVX2 or NEON alone (for sanitizers)" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/dependencies.cmake)
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${RONDO_WERROR}>:-Werror>)
+
+add_library(rondo STATIC)
+add_library(rondo::rondo ALIAS rondo)
+target_compile_features(rondo PUBLIC cxx_std_20)
+target_include_directories(rondo
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE src)
+add_subdirectory(src)
+
+foreach(part CLI:cli EXAMPLES:examples BENCH:bench PYTHON:python TESTS:tests)
+  string(REPLACE ":" ";" part ${part})
+  list(GET part 0 flag)
+  list(GET part 1 folder)
+  if(RONDO_BUILD_${flag} AND EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    enable_testing()
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,5 @@
+find_package(Threads REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+find_package(hwy REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)

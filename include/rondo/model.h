@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "rondo/layer.h"
+
+namespace rondo {
+
+struct ModelOptions {
+  std::optional<DType> dtype{};  ///< Of inputs and outputs. Default: the weights' (f32 for f64).
+  /// CPU: hold the matrices as f16 or bf16 under f32 activations, to halve the memory that they take.
+  std::optional<DType> weight_dtype{};
+  bool tf32 = false;
+};
+
+struct SessionOptions {
+  int64_t batch = 1;
+  int64_t max_steps = 64;  ///< Sizes the workspace. A longer one-way call runs in pieces.
+  int threads = 1;
+  Stream stream{};
+};
+
+/// The state and workspace of one batch of streams. One thread at a time may use it.
+class Session {
+ public:
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// Continues from the state: `x` is [steps, batch, input] and `y` [steps, batch, output_width];
+  /// for one step both may leave out the first axis. It allocates nothing, and on one CPU thread
+  /// takes no lock and makes no system call. `attention` is [steps, batch], for AUGRU.
+  void run(const Tensor& x, const Tensor& y, const Tensor& attention = {});
+  /// The same on contiguous memory of the model's type and device. Returns false if it cannot run.
+  bool run(const void* x, void* y, int64_t steps) noexcept;
+
+  /// The live state, f32, [layers * directions, batch, width], to read or to write in place.
+  const Tensor& h() const;
+  const Tensor& c() const;  ///< Absent unless the cell is an LSTM.
+  /// Copies the state in; an absent tensor leaves its part as it is.
+  void set_state(const Tensor& h, const Tensor& c = {});
+  /// Zeroes the state of every sequence, or of one.
+  void reset();
+  void reset(int64_t sequence);
+
+ private:
+  friend class Model;
+  struct State;
+  explicit Session(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+/// Layers with frozen, packed weights. Copies share them, and any number of threads may share one.
+class Model {
+ public:
+  /// Copies `weights`, from any device and floating type.
+  Model(const Spec& spec, const Weights& weights, Device device = {},
+        const ModelOptions& options = {});
+
+  const Spec& spec() const;
+  /// To read, not to write.
+  const Weights& weights() const;
+  Device device() const;
+  DType dtype() const;
+
+  /// A session at zero state. It keeps the weights alive.
+  Session session(const SessionOptions& options = {}) const;
+  /// `rondo::forward` and `rondo::forward_into` on these weights.
+  Output forward(const Tensor& x, const ForwardOptions& options = {}) const;
+  void forward_into(const Tensor& x, Output& out, const ForwardOptions& options = {}) const;
+
+ private:
+  friend class Session;
+  struct Frozen;
+  std::shared_ptr<const Frozen> frozen_;
+};
+
+}  // namespace rondo

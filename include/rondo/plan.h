@@ -1,0 +1,88 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rondo/spec.h"
+
+namespace rondo {
+
+enum class Precision : uint8_t { f32, tf32, f16, bf16 };
+std::string to_string(Precision precision);
+Precision parse_precision(std::string_view text);
+/// The type of the tensors: f32 for tf32.
+DType dtype_of(Precision precision);
+
+/// All that the choice of a plan depends on.
+struct Workload {
+  Spec spec{};
+  int64_t steps = 1;
+  int64_t batch = 1;
+  Precision precision = Precision::f32;
+  bool train = false;
+  bool masked = false;  ///< With lengths, a mask or resets.
+  Device device{};
+  int threads = 0;
+};
+
+/// Narrows the planner's choice, for tests and experiments. Where no plan of the wanted tier or
+/// form fits, the best other plan runs: `plans` tells which.
+struct PlanChoice {
+  std::string tier{};  ///< GPU: "block", "cluster", "grid" or "stepwise"
+  std::string form{};  ///< GPU: "fma" or "mma"
+  /// "h100", "a100", "rtx4090" or "t4": plan for that card, which may be absent. A call on a real
+  /// GPU is held to the smaller of the two cards' limits. RONDO_GPU_LIMITS sets the default.
+  std::string gpu{};
+  int rank = 0;  ///< Take this place in the ranking, or the last.
+};
+
+/// One way to run one pass of one layer.
+struct Plan {
+  int64_t layer = 0;
+  std::string pass;         ///< "forward" or "backward"
+  std::string tier;         ///< As in `PlanChoice`; on a CPU, how the threads split the work.
+  std::string form;
+  std::string description;  ///< The tiling, such as "blocks=8 units=32 tile=8 warps=8".
+  double predicted_us = 0;
+  std::string bound;        ///< The largest share of the prediction.
+  double measured_us = 0;   ///< Set by `tune` alone.
+  bool tuned = false;       ///< It leads because `tune` stored it.
+};
+
+/// For each pass of the first layer, and of the second (which stands for all later ones), every
+/// plan that fits, the one that would run first.
+std::vector<Plan> plans(const Workload& workload, const PlanChoice& choice = {});
+
+struct TuneOptions {
+  int top = 5;        ///< Plans to measure for each pass and layer; 0 for all.
+  bool store = true;  ///< Remember the winners in the tuning file, for every later run.
+  PlanChoice choice{};
+};
+
+/// Measures the best predicted plans on the workload's GPU, and returns them in predicted order.
+std::vector<Plan> tune(const Workload& workload, const TuneOptions& options = {});
+
+struct CompiledKernel {
+  std::string name;
+  std::string architecture;
+  int registers = 0;
+  int spilled_bytes = 0;
+  double compile_seconds = 0;  ///< 0 if it was in the cache.
+};
+
+struct CompileOptions {
+  std::string architecture{};  ///< Such as "sm_90". Default: that of `choice.gpu`, or of the GPU.
+  int top = 1;                 ///< Plans to compile for each pass and layer; 0 for all.
+  int threads = 0;
+  PlanChoice choice{};
+};
+
+/// Fills the kernel cache for the workloads, in parallel. It needs NVRTC but no GPU.
+std::vector<CompiledKernel> compile(std::span<const Workload> workloads,
+                                    const CompileOptions& options = {});
+
+/// Where kernels and the tuning file are kept: RONDO_CACHE_DIR, or "rondo" in the user's cache.
+std::string cache_folder();
+
+}  // namespace rondo

@@ -1,0 +1,12 @@
+// The whole public interface.
+#pragma once
+
+#include "rondo/device.h"
+#include "rondo/error.h"
+#include "rondo/layer.h"
+#include "rondo/model.h"
+#include "rondo/ops.h"
+#include "rondo/plan.h"
+#include "rondo/random.h"
+#include "rondo/spec.h"
+#include "rondo/tensor.h"

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rondo/tensor.h"
+
+namespace rondo {
+
+/// docs/cells.md gives each cell's equations.
+enum class Cell : uint8_t {
+  lstm,
+  gru,               ///< Reset after the product, as in PyTorch and cuDNN.
+  gru_reset_before,  ///< Reset before the product, as in the original paper and ONNX's default.
+  augru,             ///< `gru` whose update gate is scaled by an attention value.
+  augru_reset_before,
+  rnn_tanh,
+  rnn_relu,
+  rnn_logistic,
+};
+
+/// `concat` and `sum` run both directions and join them after every layer.
+enum class Direction : uint8_t { forward, reverse, concat, sum };
+
+/// The enumerators' own names, and back.
+std::string to_string(Cell cell);
+std::string to_string(Direction direction);
+Cell parse_cell(std::string_view text);
+Direction parse_direction(std::string_view text);
+
+struct Spec {
+  Cell cell = Cell::lstm;
+  int64_t input = 0;
+  int64_t hidden = 0;
+  int64_t layers = 1;
+  Direction direction = Direction::forward;
+  bool bias = true;        ///< If set, either bias tensor may still be absent.
+  int64_t projection = 0;  ///< LSTM: the width that h is projected to; 0 for none.
+  bool peephole = false;   ///< LSTM.
+  float leak = 0;          ///< `rnn_relu`: the slope below zero.
+
+  int64_t gates() const;
+  bool has_cell_state() const;
+  bool has_attention() const;
+  int64_t directions() const { return direction >= Direction::concat ? 2 : 1; }
+  /// The width of h.
+  int64_t state_width() const { return projection > 0 ? projection : hidden; }
+  /// The width of a layer's output.
+  int64_t output_width() const { return state_width() * (direction == Direction::concat ? 2 : 1); }
+  int64_t input_width(int64_t layer) const { return layer == 0 ? input : output_width(); }
+  bool operator==(const Spec&) const = default;
+};
+
+/// One layer in one direction, as PyTorch holds it: gate order i f g o, or r z n.
+/// The matrices have the input's type. Biases and peepholes have that type or f32.
+struct LayerWeights {
+  Tensor weight_ih{};  ///< [gates * hidden, input_width(layer)]
+  Tensor weight_hh{};  ///< [gates * hidden, state_width]
+  Tensor bias_ih{};    ///< [gates * hidden]
+  Tensor bias_hh{};    ///< [gates * hidden]
+  Tensor weight_hr{};  ///< [projection, hidden]
+  Tensor peephole{};   ///< [3, hidden], in order i f o
+};
+
+/// Indexed by `layer * directions + direction`.
+using Weights = std::vector<LayerWeights>;
+
+/// Every tensor of a `LayerWeights`, for code that treats them alike.
+struct WeightField {
+  const char* name;
+  Tensor LayerWeights::*member;
+};
+inline constexpr std::array<WeightField, 6> kWeightFields{{
+    {"weight_ih", &LayerWeights::weight_ih},
+    {"weight_hh", &LayerWeights::weight_hh},
+    {"bias_ih", &LayerWeights::bias_ih},
+    {"bias_hh", &LayerWeights::bias_hh},
+    {"weight_hr", &LayerWeights::weight_hr},
+    {"peephole", &LayerWeights::peephole},
+}};
+
+/// The shape of `field` in `layer`; of rank 0 where `spec` has no such tensor.
+Dims weight_shape(const Spec& spec, int64_t layer, const WeightField& field);
+/// Uninitialised weights for `spec`.
+Weights empty_weights(const Spec& spec, DType dtype = DType::f32, Device device = {},
+                      std::optional<Stream> stream = {});
+/// Throw `Error` unless the spec is within rondo's limits, and the weights fit it.
+void validate(const Spec& spec);
+void validate(const Spec& spec, const Weights& weights);
+
+}  // namespace rondo

@@ -1,0 +1,13 @@
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp api/*.cpp cpu/*.cpp cuda/*.cpp io/*.cpp)
+target_sources(rondo PRIVATE ${sources})
+target_compile_definitions(rondo PRIVATE RONDO_VERSION="${PROJECT_VERSION}")
+target_link_libraries(rondo PRIVATE
+  hwy::hwy fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(rondo PRIVATE OpenMP::OpenMP_CXX)
+endif()
+include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake OPTIONAL)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/check/CMakeLists.txt)
+  add_subdirectory(check)
+endif()
