@@ -11,6 +11,8 @@ option(RONDO_BUILD_BENCH "Build the comparisons with peers" OFF)
 option(RONDO_BUILD_PYTHON "Build the Python module" OFF)
 option(RONDO_WERROR "Treat warnings as errors" OFF)
 option(RONDO_ONE_CPU_TARGET "Compile the CPU kernels for AVX2 or NEON alone (for sanitizers)" OFF)
+set(RONDO_CORPUS_DIR ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH
+  "Real models and public test files; the tests that need them skip where it is absent")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,7 +23,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/dependencies.cmake)
 
-add_compile_options(-Wall -Wextra $<$<BOOL:${RONDO_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${RONDO_WERROR}>:-Werror>)
+# For code whose speed does not matter: it compiles several times sooner.
+set(RONDO_QUICK_TO_COMPILE -O0)
 
 add_library(rondo STATIC)
 add_library(rondo::rondo ALIAS rondo)
