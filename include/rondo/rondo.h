@@ -3,7 +3,9 @@
 
 #include "rondo/device.h"
 #include "rondo/error.h"
+#include "rondo/init.h"
 #include "rondo/layer.h"
+#include "rondo/layout.h"
 #include "rondo/model.h"
 #include "rondo/ops.h"
 #include "rondo/plan.h"

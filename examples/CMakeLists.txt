@@ -1,0 +1,11 @@
+# Each NAME.cpp, and each folder NAME of .cpp files, is a program on rondo alone.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp */*.cpp)
+foreach(source ${sources})
+  string(REGEX MATCH "^[^/.]+" name ${source})
+  if(NOT TARGET ${name})
+    add_executable(${name})
+    target_link_libraries(${name} PRIVATE rondo::rondo)
+    target_compile_definitions(${name} PRIVATE RONDO_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  endif()
+  target_sources(${name} PRIVATE ${source})
+endforeach()
