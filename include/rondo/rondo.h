@@ -4,6 +4,7 @@
 #include "rondo/device.h"
 #include "rondo/error.h"
 #include "rondo/init.h"
+#include "rondo/io.h"
 #include "rondo/layer.h"
 #include "rondo/layout.h"
 #include "rondo/model.h"
