@@ -1,0 +1,102 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <new>
+
+#include "command.h"
+#include "console.h"
+#include "rondo/error.h"
+
+namespace rondo::cli {
+
+std::vector<NamedCommand>& commands() {
+  static std::vector<NamedCommand> all;
+  return all;
+}
+
+Device Context::device() const {
+  const Device device = named_device.value_or(Device::cpu());
+  const std::string missing = why_unavailable(device);
+  if (!missing.empty()) throw Error("cannot use " + to_string(device) + ": " + missing);
+  return device;
+}
+
+namespace {
+
+struct CommonOptions {
+  std::string device;
+  bool json = false;
+  bool verbose = false;
+  bool quiet = false;
+
+  std::vector<Option> options() {
+    return {{"--device", &device, "cpu (the default), cuda or cuda:N"},
+            {"--json", &json, "Report as JSON"},
+            {"-v,--verbose", &verbose, "Say more"},
+            {"-q,--quiet", &quiet, "Print only results and errors"}};
+  }
+};
+
+std::string refuse_negative(const std::string& text) {
+  return text.starts_with('-') ? text + " is negative" : "";
+}
+
+void declare(CLI::App& app, const Option& option) {
+  const auto add = [&]<class T>(T* value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return app.add_flag(option.names, *value, option.help);
+    } else {
+      CLI::Option* added = app.add_option(option.names, *value, option.help);
+      return std::is_integral_v<T> ? added->check(refuse_negative) : added;
+    }
+  };
+  std::visit(add, option.value)->required(option.required);
+}
+
+int parse_and_run(int argc, char** argv) {
+  CLI::App app("Recurrent layers (LSTM, GRU, RNN) on GPU and CPU", "rondo");
+  app.set_version_flag("--version", version());
+  app.require_subcommand(0, 1);
+  CommonOptions common;
+  for (const Option& option : common.options()) declare(app, option);
+
+  std::ranges::sort(commands(), {}, &NamedCommand::name);
+  for (const auto& [name, summary, command] : commands()) {
+    CLI::App& parser = *app.add_subcommand(name, summary);
+    for (const Option& option : command->options()) declare(parser, option);
+    for (const Option& option : common.options()) declare(parser, option);
+    parser.footer(command->words_help())->allow_extras(!command->words_help().empty());
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kExitGood : kExitBadInput;
+  }
+
+  if (common.verbose) set_log_level(LogLevel::verbose);
+  if (common.quiet) set_log_level(LogLevel::quiet);
+  for (const auto& [name, summary, command] : commands()) {
+    if (!app.got_subcommand(name)) continue;
+    Context context{{}, common.json, app.get_subcommand(name)->remaining()};
+    if (!common.device.empty()) context.named_device = Device::parse(common.device);
+    return command->run(context);
+  }
+  std::fputs(app.help().c_str(), stderr);
+  return kExitBadInput;
+}
+
+}  // namespace
+}  // namespace rondo::cli
+
+int main(int argc, char** argv) {
+  try {
+    const int code = rondo::cli::parse_and_run(argc, argv);
+    if (std::ferror(stdout) != 0) throw rondo::Error("cannot write to standard output");
+    return code;
+  } catch (const std::bad_alloc&) {
+    std::fputs("rondo: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "rondo: %s\n", error.what());
+  }
+  return rondo::cli::kExitBadInput;
+}
