@@ -59,11 +59,11 @@ Tensor reorder_gates(Cell cell, const Tensor& tensor, Library from, Library to =
 
 /// One layer in one direction, as another library holds it. With G gates of H units:
 ///
-///                    input, recurrent   bias                                  peephole projection
-///   pytorch, cudnn   [G * H, width]     [G * H] or [2, G * H]                 i f o      [P, H]
-///   onnx             [G * H, width]     [2 * G * H]                           i o f
-///   keras            [width, G * H]     [G * H]; [2, G * H] with reset_after
-///   onednn           [width, G, H]      [G, H]; [4, H] for LBR                i f o      [H, P]
+///                   input, recurrent  bias                                 peephole  projection
+///   pytorch, cudnn  [G * H, width]    [G * H] or [2, G * H]                i f o     [P, H]
+///   onnx            [G * H, width]    [2 * G * H]                          i o f
+///   keras           [width, G * H]    [G * H]; [2, 3 * H] for `Cell::gru`
+///   onednn          [width, G, H]     [G, H]; [4, H] for `Cell::gru`       i f o     [H, P]
 ///
 /// Two biases are the input side's and then the recurrent side's. Peepholes are [3, H] or [3 * H].
 struct ForeignWeights {
