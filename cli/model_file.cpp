@@ -1,0 +1,106 @@
+#include "model_file.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "console.h"
+
+namespace rondo::cli {
+namespace {
+
+constexpr std::string_view kRowFormat = "{:{}}  {:18}  {:>6}  {:>6}  {:>6}  {:9}  {}";
+
+std::string weight_type(const StoredLayer& layer) {
+  return layer.weights.empty() ? "" : to_string(layer.weights[0].weight_hh.dtype());
+}
+
+std::string remarks(const StoredLayer& layer) {
+  if (!layer.refusal.empty()) return "refused: " + layer.refusal;
+  const Spec& spec = layer.spec;
+  std::string text = weight_type(layer);
+  if (!spec.bias) text += ", no bias";
+  if (spec.projection > 0) text += fmt::format(", projection {}", spec.projection);
+  if (spec.peephole) text += ", peepholes";
+  if (spec.leak != 0) text += fmt::format(", leak {}", spec.leak);
+  if (layer.batch_first) text += ", batch first";
+  if (layer.h0 || layer.c0) text += ", fixed initial state";
+  if (layer.lengths) text += ", fixed lengths";
+  return text;
+}
+
+std::string to_json(const StoredLayer& layer) {
+  const Spec& spec = layer.spec;
+  std::string notes;
+  for (const std::string& text : layer.notes)
+    notes += (notes.empty() ? "" : ", ") + json_string(text);
+  const auto or_null = [](const std::string& text) {
+    return text.empty() ? "null" : json_string(text);
+  };
+  return fmt::format(
+      R"({{"name": {}, "cell": "{}", "input": {}, "hidden": {}, "layers": {}, "direction": "{}", )"
+      R"("bias": {}, "projection": {}, "peephole": {}, "leak": {}, "dtype": {}, )"
+      R"("batch_first": {}, "fixed_state": {}, "fixed_lengths": {}, "notes": [{}], "refusal": {}}})",
+      json_string(layer.name), to_string(spec.cell), spec.input, spec.hidden, spec.layers,
+      to_string(spec.direction), spec.bias, spec.projection, spec.peephole, json_number(spec.leak),
+      or_null(weight_type(layer)), layer.batch_first, layer.h0 || layer.c0,
+      static_cast<bool>(layer.lengths), notes, or_null(layer.refusal));
+}
+
+}  // namespace
+
+std::vector<Option> LayerChoice::after(std::vector<Option> own) {
+  own.push_back({"--layer", &layer, "The layer's name, as `rondo info MODEL` lists it"});
+  own.push_back({"--cell", &cell, "The cell, where only shapes tell of it (such as rnn_relu)"});
+  own.push_back({"--input", &inputs, "NAME=FILE: a value for an input of an ONNX graph"});
+  return own;
+}
+
+ReadOptions LayerChoice::read_options() const {
+  ReadOptions options{.layer = layer};
+  if (!cell.empty()) options.cell = parse_cell(cell);
+  for (const std::string& input : inputs) {
+    const size_t equals = input.find('=');
+    if (equals == std::string::npos)
+      throw Error("--input is \"" + input + "\"; it needs NAME=FILE");
+    options.inputs[input.substr(0, equals)] = read_array(input.substr(equals + 1));
+  }
+  return options;
+}
+
+Tensor read_array(const std::string& path) {
+  return path.ends_with(".pb") ? read_onnx_tensor(path) : read_npy(path);
+}
+
+void refuse_overwrite(const std::string& output, const std::string& model) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(output, model, absent)) {
+    throw Error("\"" + output + "\" is the model itself; the output needs a file of its own");
+  }
+}
+
+void note_assumptions(const StoredLayer& layer) {
+  for (const std::string& text : layer.notes) note(fmt::format("{}: {}", layer.name, text));
+}
+
+void print_layers(std::span<const StoredLayer> layers, bool json) {
+  if (json) {
+    print("[");
+    for (const StoredLayer& layer : layers) {
+      print("  " + to_json(layer) + (&layer == &layers.back() ? "" : ","));
+    }
+    print("]");
+    return;
+  }
+  size_t width = 4;
+  for (const StoredLayer& layer : layers) width = std::max(width, layer.name.size());
+  print(fmt::format(kRowFormat, "name", width, "cell", "input", "hidden", "layers", "direction",
+                    "weights"));
+  for (const StoredLayer& layer : layers) {
+    const Spec& spec = layer.spec;
+    print(fmt::format(kRowFormat, layer.name, width, to_string(spec.cell), spec.input, spec.hidden,
+                      spec.layers, to_string(spec.direction), remarks(layer)));
+  }
+}
+
+}  // namespace rondo::cli

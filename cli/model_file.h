@@ -1,0 +1,32 @@
+// What run, info and convert share: choosing a file's layers, and reporting them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "rondo/io.h"
+
+namespace rondo::cli {
+
+struct LayerChoice {
+  std::string layer;
+  std::string cell;
+  std::vector<std::string> inputs;
+
+  /// `own`, followed by --layer, --cell and --input.
+  std::vector<Option> after(std::vector<Option> own);
+  ReadOptions read_options() const;
+};
+
+/// An ONNX TensorProto if the name ends in .pb, and otherwise .npy.
+Tensor read_array(const std::string& path);
+/// Throws if writing `output` would replace `model`.
+void refuse_overwrite(const std::string& output, const std::string& model);
+
+void note_assumptions(const StoredLayer& layer);
+/// A table with a row for each layer, or a JSON list.
+void print_layers(std::span<const StoredLayer> layers, bool json);
+
+}  // namespace rondo::cli

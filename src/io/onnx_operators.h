@@ -1,0 +1,25 @@
+// The ONNX operators that exporters put between stored tensors and a recurrent node, on constants.
+#pragma once
+
+#include "io/onnx_graph.h"
+#include "io/onnx_tensor.h"
+
+namespace rondo::io::onnx {
+
+/// What is known of a value before the graph runs.
+struct Value {
+  Tensor tensor{};  ///< Absent if nothing is.
+  /// The graph repeats it along its axes of size one, by counts that only a run would tell. That is
+  /// how an initial state is fitted to the batch.
+  bool repeated = false;
+};
+
+/// Output `position` of `node`. `inputs` has no entry for an input that is left out.
+/// Throws `Refusal` for an operator that rondo does not fold.
+Value apply_operator(const Node& node, size_t position, const std::map<size_t, Value>& inputs,
+                     TensorReader& tensors, Allowance& allowance);
+
+/// Whether there are elements, and all are the same.
+bool is_uniform(const Tensor& tensor);
+
+}  // namespace rondo::io::onnx

@@ -1,0 +1,267 @@
+#include "io/safetensors.h"
+
+#include <nlohmann/json.hpp>
+
+#include "io/elements.h"
+#include "io/file_limits.h"
+#include "io/signature.h"
+#include "io/staged_file.h"
+#include "io/text.h"
+
+namespace rondo {
+namespace io {
+namespace {
+
+constexpr std::string_view kMetadataKey = "__metadata__";
+constexpr int64_t kLengthBytes = 8;
+constexpr size_t kMaxListLength = 64;
+
+/// Takes the header event by event: a document tree would let a small file ask for much memory.
+class HeaderReader final : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  HeaderReader(Safetensors::Entries& entries, Safetensors::Metadata& metadata)
+      : entries_(entries), metadata_(metadata) {}
+
+  bool start_object(size_t /*size*/) override {
+    if (depth_ > 1) unexpected("an object");
+    if (++depth_ == 1 || in_metadata()) return true;
+    const auto [place, added] = entries_.try_emplace(name_);
+    if (!added) fail("the header names tensor {} twice", quote(name_));
+    entry_ = &place->second;
+    has_shape_ = false;
+    return within_limit();
+  }
+  bool end_object() override {
+    if (depth_-- == 2 && !in_metadata() &&
+        (entry_->dtype.empty() || !has_shape_ || entry_->offsets.size() != 2)) {
+      fail("tensor {} needs a dtype, a shape and two data_offsets", quote(name_));
+    }
+    return true;
+  }
+  bool key(std::string& key) override {
+    (depth_ == 1 ? name_ : field_) = std::move(key);
+    if (depth_ == 1) field_.clear();
+    return true;
+  }
+  bool string(std::string& text) override {
+    if (depth_ == 2 && in_metadata()) {
+      metadata_[field_] = std::move(text);
+      return within_limit();
+    }
+    if (depth_ != 2 || field_ != "dtype") unexpected("a string");
+    entry_->dtype = std::move(text);
+    return true;
+  }
+  bool start_array(size_t /*size*/) override {
+    if (depth_ != 2 || in_metadata() || (field_ != "shape" && field_ != "data_offsets")) {
+      unexpected("a list");
+    }
+    has_shape_ |= field_ == "shape";
+    list().clear();
+    ++depth_;
+    return true;
+  }
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+  bool number_unsigned(uint64_t value) override {
+    if (depth_ != 3) unexpected("a number");
+    if (value > INT64_MAX) unexpected("a number above 2^63 - 1");
+    if (list().size() == kMaxListLength) unexpected("too long a list");
+    list().push_back(static_cast<int64_t>(value));
+    return true;
+  }
+  bool null() override {
+    if (depth_ != 1 || !in_metadata()) unexpected("null");
+    return true;
+  }
+  bool number_integer(int64_t /*value*/) override { unexpected("a negative number"); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override {
+    unexpected("a number that is not a 64-bit integer");
+  }
+  bool boolean(bool /*value*/) override { unexpected("a boolean"); }
+  bool binary(binary_t& /*value*/) override { unexpected("binary data"); }
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const nlohmann::detail::exception& /*error*/) override {
+    fail("the safetensors header is not valid JSON at its byte {}", position);
+  }
+
+ private:
+  bool in_metadata() const { return name_ == kMetadataKey; }
+  std::vector<int64_t>& list() { return field_ == "shape" ? entry_->shape : entry_->offsets; }
+  bool within_limit() const {
+    if (std::ssize(entries_) + std::ssize(metadata_) > kMaxSafetensorsEntries) {
+      fail("the header is past the limit of {} entries", kMaxSafetensorsEntries);
+    }
+    return true;
+  }
+  [[noreturn]] void unexpected(std::string_view what) const {
+    fail("the safetensors header has {} at {} {}, where the format allows none", what, quote(name_),
+         quote(field_));
+  }
+
+  Safetensors::Entries& entries_;
+  Safetensors::Metadata& metadata_;
+  Safetensors::Entry* entry_ = nullptr;
+  std::string name_;
+  std::string field_;
+  int depth_ = 0;
+  bool has_shape_ = false;
+};
+
+std::string json_string(const std::string& text) {
+  try {
+    return nlohmann::json(text).dump();
+  } catch (const nlohmann::json::exception&) {
+    fail("{} is not UTF-8, which safetensors needs", quote(text));
+  }
+}
+
+TensorFile parse_tensor_file(const Source& source) {
+  const Safetensors file(source);
+  TensorFile result{.metadata = file.metadata()};
+  for (const auto& [name, entry] : file.entries()) {
+    if (std::string why = Safetensors::why_unreadable(entry); why.empty()) {
+      result.tensors[name] = file.read(entry);
+    } else {
+      result.unread[name] = std::move(why);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Safetensors::Safetensors(Source source) : source_(std::move(source)) {
+  if (const std::string foreign = describe_foreign_file(source_); !foreign.empty()) {
+    throw Error(foreign);
+  }
+  source_.require(0, kLengthBytes, "the safetensors header's length");
+  const uint64_t claimed = source_.number(0, kLengthBytes);
+  if (claimed > kMaxSafetensorsHeaderBytes) {
+    fail("the safetensors header claims {} bytes; the limit is {}", claimed,
+         kMaxSafetensorsHeaderBytes);
+  }
+  const auto length = static_cast<int64_t>(claimed);
+  source_.require(kLengthBytes, length, "the safetensors header");
+  data_offset_ = kLengthBytes + length;
+  HeaderReader reader(entries_, metadata_);
+  nlohmann::json::sax_parse(source_.text(kLengthBytes, length), &reader);
+  check_layout();
+}
+
+// The tensors must tile the data. Were they to overlap, a small file could fill any memory.
+void Safetensors::check_layout() const {
+  std::vector<const Entries::value_type*> in_order;
+  for (const auto& named : entries_) in_order.push_back(&named);
+  std::sort(in_order.begin(), in_order.end(),
+            [](auto* a, auto* b) { return a->second.offsets < b->second.offsets; });
+  int64_t end = 0;
+  for (const auto* named : in_order) {
+    const auto& [name, entry] = *named;
+    if (entry.offsets[0] != end || entry.offsets[1] < end) {
+      fail("tensor {} has data_offsets {}, but the tensors before it end at {}", quote(name),
+           to_string(entry.offsets), end);
+    }
+    const int64_t bytes = entry.offsets[1] - end;
+    source_.require(data_offset_ + end, bytes, "tensor " + quote(name));
+    end += bytes;
+    if (!why_unreadable(entry).empty()) continue;
+    const int64_t needed =
+        count_elements(entry.shape) * find_type(&ElementType::safetensors, entry.dtype)->bytes;
+    if (bytes != needed) {
+      fail("tensor {} is {} of shape {}, which needs {} bytes, but its data_offsets span {}",
+           quote(name), entry.dtype, to_string(entry.shape), needed, bytes);
+    }
+  }
+  if (const int64_t spare = source_.size() - data_offset_ - end; spare > 0) {
+    fail("it holds {} bytes more than its tensors need", spare);
+  }
+}
+
+std::string Safetensors::why_unreadable(const Entry& entry) {
+  if (find_type(&ElementType::safetensors, entry.dtype) == nullptr) {
+    return fmt::format("has type {}, which rondo lacks", quote(entry.dtype));
+  }
+  if (entry.shape.size() > Dims::kMaxRank) {
+    return fmt::format("has {} axes; rondo holds at most {}", entry.shape.size(), Dims::kMaxRank);
+  }
+  return "";
+}
+
+Tensor Safetensors::read(const Entry& entry) const {
+  return read_elements(source_, data_offset_ + entry.offsets[0], entry.shape,
+                       *find_type(&ElementType::safetensors, entry.dtype));
+}
+
+void write_tensor_file(const std::string& path, const TensorFile& file) {
+  if (!file.unread.empty()) {
+    fail("the unread tensors {} would be lost; clear `unread` to leave them out",
+         list_keys(file.unread));
+  }
+  std::string header = fmt::format("{{\"{}\":{{", kMetadataKey);
+  for (const auto& [key, value] : file.metadata) {
+    header += (header.back() == '{' ? "" : ",") + json_string(key) + ":" + json_string(value);
+  }
+  header += '}';
+
+  // Wider types go first, so that each tensor is aligned for readers that map the file.
+  std::vector<Tensor> in_order;
+  int64_t end = 0;
+  for (const int64_t element_bytes : {8, 4, 2, 1}) {
+    for (const auto& [name, tensor] : file.tensors) {
+      if (!tensor) fail("tensor {} is absent", quote(name));
+      if (name == kMetadataKey) fail("the format keeps the name {} for itself", quote(name));
+      if (size_of(tensor.dtype()) != element_bytes) continue;
+      header += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                            json_string(name),
+                            find_type(&ElementType::dtype, tensor.dtype())->safetensors,
+                            to_string(tensor.shape()), end, end + tensor.bytes());
+      end += tensor.bytes();
+      in_order.push_back(tensor);
+    }
+  }
+  header += '}';
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const int64_t length = std::ssize(header);
+  if (length > kMaxSafetensorsHeaderBytes ||
+      std::ssize(file.tensors) + std::ssize(file.metadata) > kMaxSafetensorsEntries) {
+    fail("the header would be past the limit of {} bytes or {} entries", kMaxSafetensorsHeaderBytes,
+         kMaxSafetensorsEntries);
+  }
+
+  StagedFile staged(path);
+  staged.write({reinterpret_cast<const char*>(&length), kLengthBytes});
+  staged.write(header);
+  for (const Tensor& tensor : in_order) staged.write(tensor);
+  staged.commit();
+}
+
+}  // namespace io
+
+const Tensor& TensorFile::at(const std::string& name) const {
+  if (const auto found = tensors.find(name); found != tensors.end()) return found->second;
+  if (const auto found = unread.find(name); found != unread.end()) {
+    io::fail("tensor {} {}", io::quote(name), found->second);
+  }
+  io::fail("the file has no tensor {}; it holds {}", io::quote(name), io::list_keys(tensors));
+}
+
+TensorFile read_safetensors(const std::string& path) {
+  return io::read_with("read_safetensors", path, io::parse_tensor_file);
+}
+
+TensorFile read_safetensors(Bytes file) {
+  return io::read_with("read_safetensors", file, io::parse_tensor_file);
+}
+
+void write_safetensors(const std::string& path, const TensorFile& file) {
+  try {
+    io::write_tensor_file(path, file);
+  } catch (...) {
+    io::rethrow_for("write_safetensors", path);
+  }
+}
+
+}  // namespace rondo

@@ -1,0 +1,216 @@
+// Finds layers in safetensors: by rondo's description, or else by PyTorch's names and shapes.
+#include <set>
+
+#include "io/description.h"
+#include "io/found_layer.h"
+#include "io/safetensors.h"
+#include "io/text.h"
+
+namespace rondo::io {
+namespace {
+
+/// The tensors under one prefix, and which of them the layer has used.
+class Module {
+ public:
+  /// A `step_cell` is an `LSTMCell` or the like, whose names lack "_l0".
+  Module(const Safetensors& file, std::string prefix, bool step_cell)
+      : file_(file), prefix_(std::move(prefix)), step_cell_(step_cell) {}
+
+  /// Reads the spec off the names and shapes.
+  Spec infer_spec(std::optional<Cell> wanted, std::vector<std::string>& notes) const {
+    const Dims input = matrix("weight_ih");
+    const Dims recurrent = matrix("weight_hh");
+    Spec spec{.input = input[1], .hidden = recurrent[1]};
+    if (has("weight_hr")) {
+      spec.projection = matrix("weight_hr")[0];
+      spec.hidden = matrix("weight_hr")[1];
+    }
+    spec.bias = has("bias_ih") || has("bias_hh");
+    if (!step_cell_) {
+      while (find(fmt::format("{}weight_ih_l{}", prefix_, spec.layers)) != nullptr) ++spec.layers;
+      if (find(prefix_ + "weight_ih_l0_reverse") != nullptr) spec.direction = Direction::concat;
+    }
+    const int64_t gates = recurrent[0] % spec.hidden == 0 ? recurrent[0] / spec.hidden : 0;
+    if (gates != 1 && gates != 3 && gates != 4) {
+      fail<Refusal>("{} has shape {}; an RNN, a GRU and an LSTM have 1, 3 and 4 times {} rows",
+                    quote(first_name("weight_hh")), to_string(recurrent), spec.hidden);
+    }
+    spec.cell = gates == 4 ? Cell::lstm : gates == 3 ? Cell::gru : Cell::rnn_tanh;
+    if (wanted && Spec{.cell = *wanted}.gates() == gates) {
+      spec.cell = *wanted;
+    } else if (gates == 1) {
+      notes.emplace_back(
+          "the file does not give the nonlinearity, so it is PyTorch's default, tanh; for ReLU, "
+          "set the cell to rnn_relu");
+    }
+    return spec;
+  }
+
+  /// `named_as` is the spec that decides the tensors' names.
+  void read_weights(StoredLayer& layer, const Spec& named_as, bool described) {
+    const Spec& spec = layer.spec;
+    for (int64_t i = 0; i < spec.layers * spec.directions(); ++i) {
+      LayerWeights& weights = layer.weights.emplace_back();
+      for (const WeightField& field : kWeightFields) {
+        const Dims shape = weight_shape(spec, i / spec.directions(), field);
+        if (shape.size() == 0) continue;
+        const std::string name = step_cell_
+                                     ? prefix_ + field.name
+                                     : tensor_name({.prefix = prefix_, .spec = named_as}, i, field);
+        // Only a file of unknown origin may have one bias for the two.
+        const bool optional = !described && shape.size() == 1 && !has(field.name);
+        if (!optional) weights.*field.member = take(name, shape);
+      }
+    }
+  }
+
+  void read_fixed_inputs(StoredLayer& layer) const {
+    for (const FixedInput& fixed : kFixedInputs) {
+      const std::string name = fmt::format("{}{}{}", prefix_, fixed.name, kOwnSuffix);
+      if (find(name) != nullptr) layer.*fixed.member = file_.read(entry(name));
+    }
+  }
+
+  /// A weight that was not used would change the result: a pruning mask, a layer after a gap.
+  void refuse_unused_weights() const {
+    for (const WeightField& field : kWeightFields) {
+      const std::string start = prefix_ + field.name;
+      for (auto next = file_.entries().lower_bound(start); starts(next, start); ++next) {
+        if (used_.contains(next->first)) continue;
+        fail<Refusal>("tensor {} has no place in it{}", quote(next->first), kReparametrised);
+      }
+    }
+  }
+
+  /// A cell with more parts than PyTorch's, such as layer norms, has them under its prefix.
+  void note_other_tensors(std::vector<std::string>& notes) const {
+    if (!prefix_.ends_with('.')) return;
+    for (auto next = file_.entries().lower_bound(prefix_); starts(next, prefix_); ++next) {
+      if (used_.contains(next->first)) continue;
+      notes.push_back(
+          fmt::format("the module also holds {}, which is not part of a plain layer "
+                      "and is not applied",
+                      quote(next->first)));
+      return;
+    }
+  }
+
+ private:
+  static constexpr std::string_view kReparametrised =
+      "; if the module was pruned or weight-normalised, remove that before saving it";
+
+  bool starts(Safetensors::Entries::const_iterator place, const std::string& start) const {
+    return place != file_.entries().end() && place->first.starts_with(start);
+  }
+  const Safetensors::Entry* find(const std::string& name) const {
+    const auto found = file_.entries().find(name);
+    return found == file_.entries().end() ? nullptr : &found->second;
+  }
+  std::string first_name(const char* field) const {
+    return prefix_ + field + (step_cell_ ? "" : "_l0");
+  }
+  bool has(const char* field) const { return find(first_name(field)) != nullptr; }
+
+  const Safetensors::Entry& entry(const std::string& name) const {
+    const Safetensors::Entry* found = find(name);
+    if (found == nullptr) fail<Refusal>("tensor {} is missing{}", quote(name), kReparametrised);
+    if (const std::string why = Safetensors::why_unreadable(*found); !why.empty()) {
+      fail<Refusal>("tensor {} {}", quote(name), why);
+    }
+    return *found;
+  }
+
+  Dims matrix(const char* field) const {
+    const Dims shape = entry(first_name(field)).shape;
+    if (shape.size() != 2 || shape[0] == 0 || shape[1] == 0) {
+      fail<Refusal>("tensor {} has shape {}; it needs a matrix with at least one element",
+                    quote(first_name(field)), to_string(shape));
+    }
+    return shape;
+  }
+
+  Tensor take(const std::string& name, const Dims& shape) {
+    const Safetensors::Entry& found = entry(name);
+    if (Dims(found.shape) != shape) {
+      fail<Refusal>("tensor {} has shape {}; it needs {}", quote(name), to_string(found.shape),
+                    to_string(shape));
+    }
+    Tensor tensor = file_.read(found);
+    if (!is_floating(tensor.dtype())) {
+      fail<Refusal>("tensor {} is {}; rondo runs floating-point weights, not quantised ones",
+                    quote(name), found.dtype);
+    }
+    used_.insert(name);
+    return tensor;
+  }
+
+  const Safetensors& file_;
+  std::string prefix_;
+  bool step_cell_;
+  std::set<std::string> used_;
+};
+
+/// Each prefix of PyTorch's first matrices, and whether it belongs to a step cell.
+std::map<std::string, bool> find_prefixes(const Safetensors& file) {
+  std::map<std::string, bool> prefixes;
+  for (const auto& [name, entry] : file.entries()) {
+    for (const std::string_view end : {"weight_ih", "weight_hh", "weight_ih_l0", "weight_hh_l0"}) {
+      if (!name.ends_with(end)) continue;
+      prefixes.emplace(name.substr(0, name.size() - end.size()), !end.ends_with("_l0"));
+    }
+  }
+  return prefixes;
+}
+
+FoundLayer described_layer(const std::shared_ptr<const Safetensors>& file,
+                           const Description& description) {
+  return {description.name, [file, description](StoredLayer& layer) {
+            layer.spec = description.spec;
+            layer.batch_first = description.batch_first;
+            Module module(*file, description.prefix, false);
+            module.read_weights(layer, layer.spec, true);
+            module.refuse_unused_weights();
+            module.read_fixed_inputs(layer);
+          }};
+}
+
+FoundLayer pytorch_layer(const std::shared_ptr<const Safetensors>& file, const std::string& prefix,
+                         bool step_cell, std::optional<Cell> cell) {
+  const std::string name = prefix.substr(0, prefix.find_last_not_of("./_") + 1);
+  return {name, [=](StoredLayer& layer) {
+            Module module(*file, prefix, step_cell);
+            layer.spec = module.infer_spec(cell, layer.notes);
+            validate(layer.spec);
+            module.read_weights(layer, {.direction = layer.spec.direction}, false);
+            module.refuse_unused_weights();
+            module.note_other_tensors(layer.notes);
+          }};
+}
+
+}  // namespace
+
+std::vector<FoundLayer> find_safetensors_layers(const Source& source, const ReadOptions& options) {
+  if (!options.inputs.empty()) fail("inputs are given, which only an ONNX graph takes");
+  const auto file = std::make_shared<const Safetensors>(source);
+  std::vector<FoundLayer> layers;
+  std::set<std::string> described;
+  for (const Description& description : read_descriptions(file->metadata())) {
+    if (!described.insert(description.prefix).second) {
+      fail("it describes the tensors under {} twice", quote(description.prefix));
+    }
+    layers.push_back(described_layer(file, description));
+  }
+  for (const auto& [prefix, step_cell] : find_prefixes(*file)) {
+    if (described.contains(prefix)) continue;
+    layers.push_back(pytorch_layer(file, prefix, step_cell, options.cell));
+  }
+  if (layers.empty()) {
+    fail(
+        "it has no recurrent layer: no name ends in weight_ih or weight_ih_l0, as PyTorch's do. "
+        "It holds {}",
+        list_keys(file->entries()));
+  }
+  return layers;
+}
+
+}  // namespace rondo::io

@@ -1,0 +1,80 @@
+// Layers to safetensors.
+#include "io/description.h"
+#include "io/safetensors.h"
+#include "io/text.h"
+
+namespace rondo {
+namespace io {
+namespace {
+
+void add_under(TensorFile& file, const StoredLayer& layer, const std::string& prefix) {
+  if (!layer.refusal.empty()) fail("layer {}: {}", quote(layer.name), layer.refusal);
+  validate(layer.spec, layer.weights);
+  validate_fixed_inputs(layer);
+  const Description description{layer.name, prefix, layer.spec, layer.batch_first};
+  NamedTensors tensors;
+  for (int64_t i = 0; i < std::ssize(layer.weights); ++i) {
+    for (const WeightField& field : kWeightFields) {
+      const Dims shape = weight_shape(layer.spec, i / layer.spec.directions(), field);
+      if (shape.size() == 0) continue;
+      // PyTorch has both biases or neither.
+      const Tensor& given = layer.weights[i].*field.member;
+      tensors[tensor_name(description, i, field)] =
+          given ? given : Tensor::zeros(shape, layer.weights[i].weight_hh.dtype());
+    }
+  }
+  for (const FixedInput& fixed : kFixedInputs) {
+    if (const Tensor& tensor = layer.*fixed.member) {
+      tensors[fmt::format("{}{}{}", prefix, fixed.name, kOwnSuffix)] = tensor;
+    }
+  }
+  // A layer under the same prefix may lack or have the suffix, so any of its weights is a clash.
+  const std::string weights_start = prefix + "weight_ih";
+  const auto next = file.tensors.lower_bound(weights_start);
+  if (next != file.tensors.end() && next->first.starts_with(weights_start)) {
+    fail("the file already has a layer {}", quote(layer.name));
+  }
+  for (const auto& [name, tensor] : tensors) {
+    if (file.tensors.contains(name)) fail("the file already has a tensor {}", quote(name));
+  }
+  add_description(file.metadata, description);
+  file.tensors.merge(tensors);
+}
+
+std::string prefix_of(const StoredLayer& layer) {
+  return layer.name.empty() ? "" : layer.name + ".";
+}
+
+}  // namespace
+}  // namespace io
+
+void add_layer(TensorFile& file, const StoredLayer& layer) {
+  try {
+    io::add_under(file, layer, io::prefix_of(layer));
+  } catch (...) {
+    io::rethrow_for("add_layer", "");
+  }
+}
+
+void save(const std::string& path, std::span<const StoredLayer> layers) {
+  try {
+    if (layers.empty()) io::fail("no layer is given");
+    TensorFile file;
+    for (const StoredLayer& layer : layers) {
+      io::add_under(file, layer, layers.size() == 1 ? "" : io::prefix_of(layer));
+    }
+    io::write_tensor_file(path, file);
+  } catch (...) {
+    io::rethrow_for("save", path);
+  }
+}
+
+void save(const std::string& path, const Spec& spec, const Weights& weights) {
+  save(path, std::array{StoredLayer{.spec = spec, .weights = weights}});
+}
+
+void save(const std::string& path, const Model& model) {
+  save(path, model.spec(), model.weights());
+}
+
+}  // namespace rondo
