@@ -130,7 +130,7 @@ void add_description(Metadata& metadata, const Description& layer) {
   set("peephole", spec.peephole);
   set("leak", spec.leak);
   set("batch_first", layer.batch_first);
-  metadata[kFormatKey] = kFormat;
+  metadata.try_emplace(kFormatKey, kFormat);
   metadata[kCountKey] = std::to_string(index + 1);
   // Loaders of PyTorch models look for this where there is any metadata.
   metadata.try_emplace("format", "pt");

@@ -202,7 +202,8 @@ void write_tensor_file(const std::string& path, const TensorFile& file) {
   }
   std::string header = fmt::format("{{\"{}\":{{", kMetadataKey);
   for (const auto& [key, value] : file.metadata) {
-    header += (header.back() == '{' ? "" : ",") + json_string(key) + ":" + json_string(value);
+    if (header.back() != '{') header += ',';
+    header += fmt::format("{}:{}", json_string(key), json_string(value));
   }
   header += '}';
 
