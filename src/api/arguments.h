@@ -1,0 +1,48 @@
+// Checks of a public call's tensors, with messages that name the call and the argument.
+#pragma once
+
+#include "rondo/layer.h"
+
+namespace rondo {
+
+class Arguments {
+ public:
+  Arguments(const char* call, Device device) : call_(call), device_(device) {}
+
+  // Each passes an absent tensor, but for `present`.
+  const Arguments& present(const char* name, const Tensor& tensor) const;
+  const Arguments& placed(const char* name, const Tensor& tensor) const;
+  const Arguments& floating(const char* name, const Tensor& tensor) const;
+  const Arguments& writable(const char* name, const Tensor& tensor) const;
+  // Checks the device too.
+  const Arguments& fits(const char* name, const Tensor& tensor, const Dims& shape, DType dtype,
+                        std::optional<DType> other = {}) const;
+  const Arguments& apart(const char* output_name, const Tensor& output, const char* input_name,
+                         const Tensor& input) const;
+  // Refuses a tensor that the cell has no use for.
+  const Arguments& only_if(bool used, const char* name, const Tensor& tensor,
+                           const Spec& spec) const;
+  // `input` broadcast to `out`, which it may be but not otherwise overlap.
+  Tensor operand(const char* name, const Tensor& input, const Tensor& out) const;
+
+ private:
+  const char* call_;
+  Device device_;
+};
+
+// The spec, the weights and x, which both passes take.
+void check_layer(const char* call, const Spec& spec, const Weights& weights, const Tensor& x);
+void check_sizes(const char* call, const Spec& spec, int64_t steps, int64_t batch);
+void check_workload(const char* call, const Workload& workload);
+void check_rate(const char* call, const char* name, float rate);
+void check_forward_options(const Spec& spec, const Tensor& x, const ForwardOptions& options);
+void check_output(const Spec& spec, const Tensor& x, const Output& out,
+                  const ForwardOptions& options);
+void check_backward(const Spec& spec, const Weights& weights, const Tensor& x, const Output& out,
+                    const Tensor& dy, const Gradients& gradients, const BackwardOptions& options);
+
+inline Dims state_shape(const Spec& spec, int64_t batch, int64_t width) {
+  return {spec.layers * spec.directions(), batch, width};
+}
+
+}  // namespace rondo

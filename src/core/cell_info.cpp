@@ -1,0 +1,72 @@
+#include "core/cell_info.h"
+
+#include "core/fail.h"
+#include "core/integers.h"
+
+namespace rondo {
+namespace {
+
+#define RONDO_CELL_INDEX(Type) k##Type,
+enum CellIndex { RONDO_FOR_EACH_CELL(RONDO_CELL_INDEX) };
+
+template <class Type>
+constexpr CellInfo describe(const char* name, int index) {
+  return {name,
+          index,
+          Type::kGates,
+          Type::kSaved,
+          Type::kPhases,
+          {Type::phase(0), Type::phase(Type::kPhases - 1)},
+          Type::kCellState,
+          Type::kPeephole,
+          Type::kAttention,
+          Type::kSplitGate};
+}
+
+#define RONDO_DESCRIBE_CELL(Type) describe<cells::Type>(#Type, k##Type),
+constexpr std::array kCells{RONDO_FOR_EACH_CELL(RONDO_DESCRIBE_CELL)};
+
+CellIndex index_of(const Spec& spec) {
+  switch (spec.cell) {
+    case Cell::lstm:
+      if (spec.projection > 0) return spec.peephole ? kLstmPeepholeProjection : kLstmProjection;
+      return spec.peephole ? kLstmPeephole : kLstm;
+    case Cell::gru:
+      return kGru;
+    case Cell::gru_reset_before:
+      return kGruResetBefore;
+    case Cell::augru:
+      return kAugru;
+    case Cell::augru_reset_before:
+      return kAugruResetBefore;
+    case Cell::rnn_tanh:
+      return kRnnTanh;
+    case Cell::rnn_relu:
+      return kRnnRelu;
+    case Cell::rnn_logistic:
+      return kRnnLogistic;
+  }
+  fail("spec: cell {} is not a value of rondo::Cell", static_cast<int>(spec.cell));
+}
+
+}  // namespace
+
+const CellInfo& cell_info(const Spec& spec) { return kCells[index_of(spec)]; }
+
+RowLayout row_layout(const Spec& spec, int alignment) {
+  const CellInfo& cell = cell_info(spec);
+  const int hidden = static_cast<int>(spec.hidden);
+  const int state = round_up(static_cast<int>(spec.state_width()), alignment);
+  RowLayout row;
+  row.plane = round_up(hidden, alignment);
+  row.operand[0] = cell.saved * row.plane;
+  row.operand[1] = row.operand[0] + state;
+  row.tape = row.operand[1] + (cell.phases - 1) * row.plane;
+  row.extra_dgate = round_up(cell.gates * hidden, alignment);
+  row.dattention = row.extra_dgate + (cell.split_gate || cell.projects() ? state : 0);
+  row.dgates = row.dattention + (cell.attention ? row.plane : 0);
+  row.totals = (2 * cell.gates + (cell.peephole ? cells::kPeepholes : 0)) * hidden;
+  return row;
+}
+
+}  // namespace rondo

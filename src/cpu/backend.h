@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/backend.h"
+
+namespace rondo::cpu {
+
+Backend& backend();
+DeviceInfo describe();
+std::vector<Plan> plans(const Workload& workload);
+
+}  // namespace rondo::cpu

@@ -1,0 +1,175 @@
+// The general matrix product: blocks of b are packed into L2, and rows of a pass over them.
+#include "core/scratch.h"
+#include "core/views.h"
+#include "cpu/kernels.h"
+#include "cpu/tensor_ops.h"
+#include "cpu/threads.h"
+
+namespace rondo::cpu {
+namespace {
+
+constexpr int64_t kDepthBlock = 256;
+constexpr int64_t kRowBlock = 96;
+constexpr int64_t kColumnBlock = 1024;
+constexpr int64_t kRowPitch = kDepthBlock + 16;
+constexpr int64_t kProductsPerThread = 1 << 18;
+
+// Columns of b as `Kernels::pack` takes them.
+View columns_of(const Tensor& b) { return view_of(b.transpose()); }
+
+class BlockedProduct {
+ public:
+  // `c` is f32 with contiguous rows.
+  BlockedProduct(const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate)
+      : kernels_(current_kernels()),
+        a_(view_of(a)),
+        b_(columns_of(b)),
+        c_(view_of(c)),
+        m_(c.size(0)),
+        n_(c.size(1)),
+        k_(a.size(1)),
+        accumulate_(accumulate) {}
+
+  void run(Call& call) const {
+    const auto work = static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);
+    const int threads =
+        static_cast<int>(std::clamp<double>(work / kProductsPerThread, 1, call.threads));
+    const int64_t panels = ceil_div(std::min(n_, kColumnBlock), kernels_.panel());
+    const int64_t each = round_up(kRowBlock * kRowPitch + panels * panel_pitch(), 1024);
+    auto* scratch = call.arena.take<float>(each * threads);
+    if (call.arena.measuring()) return;
+    parallel(threads, [&](int member, int members) {
+      const int across = column_parts(members), down = members / across;
+      run_part(share(m_, down, member / across, 6),
+               share(n_, across, member % across, kernels_.panel()), scratch + member * each);
+    });
+  }
+
+ private:
+  int64_t panel_pitch() const { return std::min(k_, kDepthBlock) * kernels_.panel() + 16; }
+  bool reads_a_in_place() const { return a_.type == kF32 && a_.unit == 1; }
+
+  // Of the grids of threads, the one with the least work, and packing, for each.
+  int column_parts(int threads) const {
+    int best = 1;
+    double least = 0;
+    for (int across = 1; across <= threads; ++across) {
+      if (threads % across != 0) continue;
+      const auto rows = static_cast<double>(round_up(ceil_div(m_, threads / across), 6));
+      const auto columns = static_cast<double>(round_up(ceil_div(n_, across), kernels_.panel()));
+      const double cost = rows * columns + 16 * columns + (reads_a_in_place() ? 4 : 24) * rows;
+      if (across == 1 || cost < least) best = across, least = cost;
+    }
+    return best;
+  }
+
+  void run_part(Range rows, Range columns, float* scratch) const {
+    float* const packed = scratch + kRowBlock * kRowPitch;
+    if (rows.size() == 0) return;
+    for (int64_t column = columns.begin; column < columns.end; column += kColumnBlock) {
+      const int64_t width = std::min(kColumnBlock, columns.end - column);
+      for (int64_t k = 0; k < k_; k += kDepthBlock) {
+        const int64_t depth = std::min(kDepthBlock, k_ - k);
+        kernels_.pack(offset(b_, 0, column, k), width, round_up(width, kernels_.panel()), depth,
+                      packed, panel_pitch());
+        for (int64_t row = rows.begin; row < rows.end; row += kRowBlock) {
+          const int64_t height = std::min(kRowBlock, rows.end - row);
+          const View block = offset(a_, 0, row, k);
+          if (!reads_a_in_place()) gather(block, height, depth, scratch);
+          kernels_.multiply({.a = reads_a_in_place() ? static_cast<float*>(block.data) : scratch,
+                             .a_pitch = reads_a_in_place() ? a_.sequence : kRowPitch,
+                             .rows = height,
+                             .depth = depth,
+                             .w = packed,
+                             .w_dtype = DType::f32,
+                             .panel_pitch = panel_pitch(),
+                             .columns = width,
+                             .c = static_cast<float*>(offset(c_, 0, row, column).data),
+                             .c_pitch = c_.sequence,
+                             .accumulate = accumulate_ || k > 0});
+        }
+      }
+    }
+  }
+
+  void gather(View block, int64_t height, int64_t depth, float* to) const {
+    if (block.sequence == 1 && block.unit != 1) {
+      std::swap(block.sequence, block.unit);
+      kernels_.transpose(block, depth, height, to, kRowPitch);
+      return;
+    }
+    for (int64_t i = 0; i < height; ++i)
+      kernels_.load(offset(block, 0, i), depth, to + i * kRowPitch);
+  }
+
+  const Kernels& kernels_;
+  View a_, b_, c_;
+  int64_t m_, n_, k_;
+  bool accumulate_;
+};
+
+Tensor contiguous_copy(Call& call, const Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor;
+  Tensor copy = take_contiguous(call, tensor.shape(), tensor.dtype());
+  map(call, {.out = copy, .a = tensor});
+  return copy;
+}
+
+Tensor product_f64(Call& call, const Gemm& gemm) {
+  const Tensor a = contiguous_copy(call, gemm.a), b = contiguous_copy(call, gemm.b);
+  Tensor c = take_contiguous(call, gemm.c.shape(), DType::f64);
+  map(call, {.op = MapOp::fill, .out = c});
+  if (call.arena.measuring()) return c;
+  const int64_t m = c.size(0), n = c.size(1), depth = a.size(1);
+  const int64_t block = std::clamp<int64_t>((32 << 10) / n, 4, kDepthBlock);
+  parallel(m * n * depth > kProductsPerThread ? call.threads : 1, [&](int member, int members) {
+    const Range rows = share(m, members, member);
+    for (int64_t k = 0; k < depth; k += block) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        current_kernels().multiply_f64(a.data<double>() + row * depth + k, b.data<double>() + k * n,
+                                       std::min(block, depth - k), n, c.data<double>() + row * n);
+      }
+    }
+  });
+  return c;
+}
+
+// The time of a product whose c is [m, n], in arbitrary units, with its padding and packing.
+double cost(const Tensor& a, int64_t n) {
+  const auto rows = static_cast<double>(a.size(0));
+  const auto columns = static_cast<double>(round_up(n, current_kernels().panel()));
+  return rows * columns + 12 * columns + (a.stride(1) == 1 ? 0 : 24 * rows);
+}
+
+}  // namespace
+
+void gemm(Call& call, const Gemm& gemm) {
+  const Arena::Scope scope(call.arena);
+  const Tensor &a = gemm.a, &b = gemm.b, &c = gemm.c;
+  Tensor product;
+  if (a.dtype() == DType::f64) {
+    product = product_f64(call, gemm);
+  } else {
+    const bool plain =
+        c.dtype() == DType::f32 && gemm.alpha == 1 && (gemm.beta == 0 || gemm.beta == 1);
+    // c^T = b^T a^T wastes fewer lanes if c is narrow; with a long sum, that repays transposing it.
+    const bool turned = a.size(1) >= 512 ? cost(b.transpose(), c.size(0)) < 0.9 * cost(a, c.size(1))
+                                         : c.stride(1) != 1 && c.stride(0) == 1;
+    Tensor target = turned ? c.transpose() : c;
+    const bool in_place = plain && (target.stride(1) == 1 || target.size(1) == 1);
+    if (!in_place) target = take_rows(call, target.shape(), DType::f32);
+    BlockedProduct(turned ? b.transpose() : a, turned ? a.transpose() : b, target,
+                   in_place && gemm.beta == 1)
+        .run(call);
+    if (in_place) return;
+    product = turned ? target.transpose() : target;
+  }
+  map(call, {.op = MapOp::combine,
+             .out = c,
+             .a = product,
+             .b = gemm.beta == 0 ? Tensor() : c,
+             .p = gemm.alpha,
+             .q = gemm.beta});
+}
+
+}  // namespace rondo::cpu

@@ -1,0 +1,143 @@
+// The vector kernels, as plain functions. There is one table for each target.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "core/cell_info.h"
+#include "core/map_op.h"
+
+namespace rondo::cpu {
+
+// c [rows, columns] (+)= a [rows, depth] * w. `w` is packed in panels of [depth, 2 vectors].
+struct Product {
+  const float* a;
+  int64_t a_pitch;
+  int64_t rows;
+  int64_t depth;
+  const void* w;
+  DType w_dtype;
+  int64_t panel_pitch;  // In elements.
+  int64_t columns;
+  float* c;
+  int64_t c_pitch;
+  bool accumulate = false;
+  // Last panel first: what the previous step left in the cache is then used before it is evicted.
+  bool backwards = false;
+};
+
+// The same with `w` [columns, depth] read where it lies; c's vectors lie `vector_pitch` apart.
+struct Dots {
+  const float* a;
+  int64_t a_pitch;
+  int64_t rows;
+  int64_t depth;
+  View w;
+  int64_t columns;
+  float* c;
+  int64_t c_pitch;
+  int64_t vector_pitch;
+};
+
+// One phase of a cell on a run of units of one sequence. Every pointer is at the run's first unit,
+// and has room for whole vectors. The planes of a buffer lie `plane` apart.
+struct UnitRun {
+  int64_t units;
+  int64_t plane;
+  const float* peephole;
+  float attention;
+  float leak;
+};
+
+struct ForwardRun : UnitRun {
+  const float* input;    // [vector, gate, lane]
+  const float* product;  // [vector, gate of the phase, lane]
+  const float* bias;     // A plane for each gate, then the split gate's bias_hh.
+  const float* h;
+  float* c;
+  float* saved;  // May be null in a cell of one phase.
+  float* result;
+};
+
+struct BackwardRun : UnitRun {
+  const float* saved;
+  const float* h_before;
+  const float* dreturned;
+  float* dh;
+  float* dc;
+  float* totals;  // A plane for each entry of `dgate`, then for each peephole.
+  // These have no room past the last unit. Gates lie `hidden` apart.
+  float* dgates;
+  float* extra_dgate;
+  float* dattention;
+  int64_t hidden;
+};
+
+struct CellKernels {
+  std::array<void (*)(const ForwardRun&), 2> forward;
+  std::array<void (*)(const BackwardRun&), 2> backward;
+};
+
+// A run of an element-wise operation. Buffers have room for whole vectors and whole random blocks.
+template <class T>
+struct MapRun {
+  MapOp op;
+  int64_t count;
+  const T* a;
+  const T* b;
+  const float* random;
+  T* out;
+  T p, q, r;
+};
+
+#define RONDO_COUNT_CELL(Type) +1  // NOLINT(bugprone-macro-parentheses)
+
+struct Kernels {
+  const char* name;
+  int index;
+  int lanes;
+
+  // Between `count` elements along a view's `unit` axis and f32.
+  void (*load)(const View& from, int64_t count, float* to);
+  void (*add_from)(const View& from, int64_t count, float* to);
+  void (*store)(const float* from, int64_t count, const View& to);
+
+  // to [depth, columns] = from [columns, depth], with rows `to_pitch` apart.
+  void (*transpose)(const View& from, int64_t columns, int64_t depth, float* to, int64_t to_pitch);
+  // `from` is [columns, depth]. The rest of the last panel, or of a lone vector, is zeroed.
+  void (*pack)(const View& from, int64_t columns, int64_t padded_columns, int64_t depth, float* to,
+               int64_t panel_pitch);
+  // Converts packed panels to the 16-bit form that `multiply` reads.
+  void (*narrow)(const float* from, int64_t count, DType dtype, uint16_t* to);
+  void (*multiply)(const Product&);
+  void (*dots)(const Dots&);
+  // c [n] += a [depth] * b [depth, n]
+  void (*multiply_f64)(const double* a, const double* b, int64_t depth, int64_t n, double* c);
+
+  void (*map)(const MapRun<float>&);
+  void (*map_f64)(const MapRun<double>&);
+  // Four values for each of at most `kRandomBlocks` blocks.
+  void (*draw)(uint64_t seed, uint64_t position, unsigned series, int blocks, bool gaussian,
+               float* to);
+
+  std::array<CellKernels, 0 RONDO_FOR_EACH_CELL(RONDO_COUNT_CELL)> cells;
+
+  int panel() const { return 2 * lanes; }
+};
+
+constexpr int kRandomBlocks = 144;
+
+// Those that this processor runs, best first.
+std::span<const Kernels> all_kernels();
+const Kernels& current_kernels();
+void choose_kernels(std::string_view name);
+
+enum class Target : uint8_t { avx512, avx2, baseline };
+// Each fills its part of the table, and returns whether the target was compiled.
+bool add_matrix_kernels(Target target, Kernels& kernels);
+bool add_cell_kernels(Target target, Kernels& kernels);
+bool add_map_kernels(Target target, Kernels& kernels);
+
+}  // namespace rondo::cpu

@@ -1,0 +1,46 @@
+// How the threads share a wave: by chain (direction or layer), by sequences, or by units.
+#pragma once
+
+#include "core/backend.h"
+
+namespace rondo::cpu {
+
+struct Machine {
+  int threads = 1;
+  int lanes = 8;
+  std::array<int64_t, 3> cache_bytes{};
+};
+
+Machine this_machine(int threads, int lanes);
+
+// A team runs one slice of the batch of one chain; its members share the units.
+struct Split {
+  int side_by_side = 1;  // Chains at a time.
+  int slices = 1;
+  int members = 1;
+  double predicted_us = 0;
+  const char* bound = "";
+
+  int teams() const { return side_by_side * slices; }
+  int threads() const { return teams() * members; }
+};
+
+// For `chains` chains of `steps` steps whose input is `input` wide.
+struct Wave {
+  int chains = 1;
+  int64_t steps = 1;
+  int64_t input = 1;
+};
+
+// Every layer gets the plan of the widest, so that each thread keeps its units from layer to layer.
+inline Wave wave_of(const Problem& problem, const Schedule& schedule, int64_t chains) {
+  const Spec& spec = problem.spec;
+  return {static_cast<int>(chains), std::min(schedule.chunk_steps, problem.planned_steps),
+          std::max(spec.input, spec.input_width(spec.layers - 1))};
+}
+
+Split best_split(const Machine& machine, const Problem& problem, const Wave& wave);
+std::vector<Split> ranked_splits(const Machine& machine, const Problem& problem, const Wave& wave);
+Schedule best_schedule(const Machine& machine, const Problem& problem);
+
+}  // namespace rondo::cpu

@@ -1,0 +1,131 @@
+// Hands the chains of a wave to teams of threads, each with scratch of its own.
+#pragma once
+
+#include <new>
+
+#include "core/views.h"
+#include "cpu/packing.h"
+#include "cpu/planner.h"
+
+namespace rondo::cpu {
+
+// One thread's part in one team's work on one chain.
+struct Seat {
+  const Kernels& kernels;
+  const Problem& problem;
+  const RowLayout& row;
+  Range sequences;
+  int member;
+  int members;
+  Barrier& barrier;
+  uint32_t& waits;
+
+  Range units_of(int64_t width) const { return share(width, members, member, kernels.panel()); }
+  void wait() const {
+    if (members > 1) barrier.wait(members, waits);
+  }
+};
+
+// Hands out rows of one block of scratch; without memory, it measures.
+class RowAllocator {
+ public:
+  explicit RowAllocator(float* memory = nullptr) : memory_(memory) {}
+
+  Rows take(int64_t rows, int64_t width) {
+    // Rows a multiple of 1 KB apart would compete for a few cache sets.
+    const int64_t pitch = padded_units(width) + (padded_units(width) % 256 == 0 ? 16 : 0);
+    const Rows taken{memory_ == nullptr ? nullptr : memory_ + used_, pitch};
+    used_ += rows * pitch;
+    return taken;
+  }
+  // Whole pages, so that one core's prefetcher leaves the next core's block alone.
+  int64_t floats() const { return round_up(used_, 1024); }
+
+ private:
+  float* memory_;
+  int64_t used_ = 0;
+};
+
+// The most that a member or a team can be given.
+struct SeatLimits {
+  int64_t sequences;
+  int64_t steps;
+  int64_t input;
+};
+
+inline int flags_at(const Chain& chain, int64_t step, int64_t sequence) {
+  if (chain.flags.data == nullptr) return kActive;
+  return static_cast<const uint8_t*>(
+      chain.flags.data)[step * chain.flags.step + sequence * chain.flags.sequence];
+}
+
+// A view that is known to be f32, and contiguous in its units.
+inline float* floats_at(const View& view, int64_t step, int64_t sequence) {
+  return view.data == nullptr
+             ? nullptr
+             : static_cast<float*>(view.data) + step * view.step + sequence * view.sequence;
+}
+
+inline float attention_at(const Kernels& kernels, const Chain& chain, int64_t step,
+                          int64_t sequence) {
+  float attention = 0;
+  if (chain.attention.data != nullptr) {
+    kernels.load(offset(chain.attention, step, sequence), 1, &attention);
+  }
+  return attention;
+}
+
+// `Worker` has the types `Shared` and `Own`, each made from (problem, limits, allocator), and is
+// itself made from (seat, chain, shared, own) and then `run`.
+template <class Worker, class ChainType>
+void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
+               std::span<ChainType> chains) {
+  const Kernels& kernels = all_kernels()[problem.packed.target];
+  const RowLayout row = row_layout(problem.spec, row_alignment(DType::f32, Device::cpu()));
+  const int count = static_cast<int>(chains.size());
+  const Wave wave = wave_of(problem, schedule, count);
+  const Split split = best_split(this_machine(call.threads, kernels.lanes), problem, wave);
+  const SeatLimits limits{ceil_div(problem.batch, split.slices), wave.steps, wave.input};
+
+  RowAllocator shared_size, own_size;
+  const typename Worker::Shared measured_shared(problem, limits, shared_size);
+  const typename Worker::Own measured_own(problem, limits, own_size);
+  const Arena::Scope scope(call.arena);
+  auto* shared_memory = call.arena.take<float>(shared_size.floats() * split.teams());
+  auto* own_memory = call.arena.take<float>(own_size.floats() * split.threads());
+  auto* barriers = call.arena.take<Barrier>(split.teams());
+  if (call.arena.measuring()) return;
+  for (int team = 0; team < split.teams(); ++team) new (barriers + team) Barrier;
+  for (ChainType& chain : chains) put_in_running_order(chain);
+
+  parallel(split.threads(), [&](int thread, int granted) {
+    const int teams = std::min(split.teams(), granted), members = granted / teams;
+    const int team = thread / members;
+    if (team >= teams) return;
+    const FastFloatMode mode;
+    RowAllocator shared_rows(shared_memory + team * shared_size.floats());
+    RowAllocator own_rows(own_memory + thread * own_size.floats());
+    const typename Worker::Shared shared(problem, limits, shared_rows);
+    const typename Worker::Own own(problem, limits, own_rows);
+    uint32_t waits = 0;
+    for (int task = team; task < count * split.slices; task += teams) {
+      const Seat seat{kernels,
+                      problem,
+                      row,
+                      share(problem.batch, split.slices, task % split.slices),
+                      thread % members,
+                      members,
+                      barriers[team],
+                      waits};
+      if (task != team) seat.wait();
+      Worker(seat, chains[task / split.slices], shared, own).run();
+    }
+  });
+}
+
+void run_forward_chains(Call& call, const Problem& problem, const Schedule& schedule,
+                        std::span<ForwardChain> chains);
+void run_backward_chains(Call& call, const Problem& problem, const Schedule& schedule,
+                         std::span<BackwardChain> chains);
+
+}  // namespace rondo::cpu
