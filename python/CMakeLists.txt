@@ -1,0 +1,35 @@
+find_package(Python 3.10 REQUIRED
+  COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+# The package is assembled here, so that putting this folder on Python's path is enough to use it.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/rondo)
+file(MAKE_DIRECTORY ${package})
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rondo rondo/*)
+list(REMOVE_ITEM entries __pycache__)
+foreach(entry ${entries})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rondo/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(rondo_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN rondo ${sources})
+set_target_properties(rondo_native PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+target_link_libraries(rondo_native PRIVATE rondo fmt::fmt)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # Other modules in the process, PyTorch among them, hold their own versions of fmt and Highway.
+  target_link_options(rondo_native PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+nanobind_add_stub(rondo_python
+  MODULE _native OUTPUT ${package}/_native.pyi PYTHON_PATH ${package} DEPENDS rondo_native)
+
+if(SKBUILD)
+  install(TARGETS rondo_native LIBRARY DESTINATION rondo COMPONENT python)
+  install(FILES ${package}/_native.pyi DESTINATION rondo COMPONENT python)
+  install(TARGETS rondo_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+endif()

@@ -1,0 +1,57 @@
+// Python's arrays to tensors and back, without a copy.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+
+#include "bindings.h"
+#include "rondo/tensor.h"
+
+namespace rondo::python {
+
+/// These take any object, so that the conversion can say which argument is wrong, and why.
+/// Their names are for the stub.
+#define RONDO_PYTHON_ARGUMENT(Type, stub_name)                            \
+  class Type : public nb::object {                                        \
+    NB_OBJECT_DEFAULT(Type, nb::object, stub_name, is_any_object)         \
+    Type(nb::object value) : nb::object(std::move(value)) {} /* NOLINT */ \
+  }
+inline bool is_any_object(PyObject*) { return true; }
+RONDO_PYTHON_ARGUMENT(Array, "rondo._types.Array");
+RONDO_PYTHON_ARGUMENT(DTypeLike, "rondo._types.DTypeLike");
+RONDO_PYTHON_ARGUMENT(DeviceLike, "rondo._types.DeviceLike");
+#undef RONDO_PYTHON_ARGUMENT
+
+enum class Access : uint8_t { read, write };
+
+/// `rondo.Tensor`: a result that NumPy cannot hold.
+struct ExportedTensor {
+  Tensor tensor;
+  Stream stream;  ///< Where the work that fills it was queued.
+  Access access;
+};
+
+/// A view that keeps `array` alive; absent for None. `name` is the argument's, for messages.
+Tensor to_tensor(nb::handle array, const char* name, Access access = Access::read);
+inline Tensor to_output(nb::handle array, const char* name) {
+  return to_tensor(array, name, Access::write);
+}
+/// What views of `array` may allow.
+Access access_of(nb::handle array);
+
+/// None if `tensor` is absent, a NumPy array if NumPy can hold it, and otherwise a `rondo.Tensor`.
+Array to_array(const Tensor& tensor, Stream stream = {}, Access access = Access::write);
+/// An object with the DLPack methods.
+nb::object to_dlpack_source(const Tensor& tensor, Access access);
+/// DLPack's number for the device's kind.
+int dlpack_device_type(Device device);
+
+/// Reads rondo's names ("f32"), and NumPy's and PyTorch's names and types.
+DType to_dtype(nb::handle dtype);
+Device to_device(nb::handle device);
+inline Stream to_stream(uintptr_t handle) {
+  return {reinterpret_cast<void*>(handle)};  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace rondo::python
