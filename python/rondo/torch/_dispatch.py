@@ -1,0 +1,79 @@
+"""Sends a call down the fastest route that is right for it: kernels, operator or plain path."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rondo.torch import _autograd, _context, _kernels, _operators, _plain
+from rondo.torch._call import FIRST_CONTROL, FIRST_WEIGHT, SEED, Config, Inputs, Outputs
+
+_KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def run(config: Config, inputs: Inputs) -> Outputs:
+    """The caller has checked shapes and types, and leaves the seed None."""
+    x = inputs[0]
+    if is_autocast(x):
+        inputs = _autocast(inputs, torch.get_autocast_dtype(x.device.type))
+        x = inputs[0]
+    if _context.is_transformed() or _context.is_exporting():
+        return _plain.run(config, inputs)
+    observed = _context.is_observed()
+    if not _has_kernels(x) or not (
+        observed or _context.ORDINARY_TYPES.issuperset(map(type, inputs))
+    ):
+        if not observed:
+            _check_host_lengths(inputs[FIRST_CONTROL], x.shape[0])
+        return _plain.run(config, inputs)
+
+    if config.dropout or config.recurrent_dropout:
+        # Drawn on the device, so that each replay of a CUDA graph gets a new one.
+        seed = torch.randint(1 << 62, (1,), device=x.device)
+        inputs = (*inputs[:SEED], seed, *inputs[FIRST_WEIGHT:])
+    tensors = [tensor for tensor in inputs if tensor is not None]
+    train = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    # The memory of a lazily negated view does not hold its values; an operator resolves it.
+    if observed or any(map(Tensor.is_neg, tensors)):
+        return _operators.forward(config, inputs, train)
+    if train:
+        return _autograd.Layers.apply(config, *inputs)
+    return _kernels.forward(config, inputs, train=False)[0]
+
+
+def is_autocast(x: Tensor) -> bool:
+    return (
+        torch._C._is_any_autocast_enabled()
+        and not x.is_meta
+        and x.dtype is not torch.float64
+        and torch.is_autocast_enabled(x.device.type)
+    )
+
+
+def _autocast(inputs: Inputs, dtype: torch.dtype) -> Inputs:
+    """Casts x and the matrices. States and biases that are f32 keep their precision."""
+
+    def cast(tensor: Any, may_stay: bool) -> Any:
+        stays = tensor is None or (may_stay and tensor.dtype is torch.float32)
+        return tensor if stays else tensor.to(dtype)
+
+    return (
+        inputs[0].to(dtype),
+        *(cast(state, True) for state in inputs[1:FIRST_CONTROL]),
+        *inputs[FIRST_CONTROL:FIRST_WEIGHT],
+        *(cast(weight, weight.dim() == 1) for weight in inputs[FIRST_WEIGHT:]),
+    )
+
+
+def _has_kernels(x: Tensor) -> bool:
+    return (
+        x.dtype in _KERNEL_DTYPES
+        and x.numel() > 0
+        and (x.is_cpu or (x.is_cuda and _context.is_usable_gpu(x.device.index)))
+    )
+
+
+def _check_host_lengths(lengths: Tensor | None, steps: int) -> None:
+    """As the library does for the kernels."""
+    if lengths is not None and lengths.is_cpu and ((lengths < 0) | (lengths > steps)).any():
+        raise RuntimeError(f"lengths are {lengths.tolist()}; each must be from 0 to {steps}")
