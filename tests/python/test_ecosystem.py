@@ -1,0 +1,294 @@
+"""The modules among the rest of PyTorch."""
+
+import copy
+import warnings
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
+
+import rondo.torch
+from rondo.torch import GRU, LSTM, LSTMCell, convert
+from support import (
+    LAYERS,
+    assert_match,
+    assert_same_bits,
+    exact,
+    flatten,
+    loss_of,
+    output_of,
+    random_input,
+    random_state,
+    relative_error,
+    start_python,
+    torch_twin,
+    with_gradients,
+)
+
+
+class Tagger(nn.Module):
+    def __init__(self, kind="LSTM"):
+        super().__init__()
+        self.layers = getattr(nn, kind)(8, 16, 2, bidirectional=True)
+        self.head = nn.Linear(32, 3)
+
+    def forward(self, x):
+        return self.head(self.layers(x)[0])
+
+
+def compiled(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager", fullgraph=True, **options)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(device, reentrant):
+    module, x = LSTM(8, 16, 2, dropout=0.3).to(device), random_input(device)
+
+    def gradients(run):
+        torch.manual_seed(1)
+        module.zero_grad()
+        loss_of(run(x)).backward()
+        return [parameter.grad for parameter in module.parameters()]
+
+    def layers(x):
+        return module(x)[0]
+
+    saved = gradients(lambda x: checkpoint(layers, x, use_reentrant=reentrant))
+    assert_same_bits(saved, gradients(layers))
+
+
+def test_backward_twice_and_outputs_changed_in_place(device):
+    module, x = LSTM(8, 16).to(device), random_input(device)
+    twin, x64 = torch_twin(module), exact(x)
+    loss = loss_of(module(x)[0].mul_(2))
+    first, second = (torch.autograd.grad(loss, x, retain_graph=True) for _ in range(2))
+    assert_same_bits(first, second)
+    assert_match(first, torch.autograd.grad(loss_of(2 * twin(x64)[0]), x64))
+
+
+def test_weights_changed_before_backward_are_noticed():
+    module = GRU(8, 16)
+    y, _ = module(random_input("cpu"))
+    with torch.no_grad():
+        module.weight_hh_l0.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, h: y.sum(),
+        lambda y, h: h.square().sum(),
+        lambda y, h: y.sgn().sum() + h.sum(),
+        lambda y, h: (torch.complex(y.detach(), y).conj() * (1 + 2j)).real.sum(),
+    ],
+    ids=["expanded", "absent", "lazy_zero", "lazy_negative"],
+)
+def test_every_form_of_upstream_gradient(device, loss):
+    def run(layer, x):
+        return torch.autograd.grad(loss(*layer(x)), [x, *layer.parameters()])
+
+    module, x = GRU(8, 16).to(device), random_input(device)
+    assert_match(run(module, x), run(torch_twin(module), exact(x)))
+
+
+def test_batched_and_forward_mode_derivatives():
+    def run(layer, x):
+        jacobian = torch.autograd.functional.jacobian(lambda x: layer(x)[1], x, vectorize=True)
+        with torch.no_grad(), forward_ad.dual_level():
+            y, _ = layer(forward_ad.make_dual(x, torch.ones_like(x)))
+            return jacobian, forward_ad.unpack_dual(y).tangent
+
+    module, x = GRU(8, 5), random_input("cpu", 3, 2)
+    assert_match(run(module, x), run(torch_twin(module), exact(x)))
+
+
+def test_tied_weights():
+    def run(layer, x, create_graph):
+        layer.weight_hh_l1 = layer.weight_hh_l0
+        return torch.autograd.grad(loss_of(layer(x)), layer.weight_hh_l0, create_graph=create_graph)
+
+    module, x = GRU(8, 16, 2), random_input("cpu")
+    for create_graph in (False, True):
+        assert_match(run(module, x, create_graph), run(torch_twin(module), exact(x), False))
+
+
+def test_inference_mode_and_tensor_subclasses():
+    class Audio(torch.Tensor):
+        pass
+
+    module, x = LSTM(8, 16), random_input("cpu")
+    expected = module(x)
+    with torch.inference_mode():
+        assert_match(module(x.clone()), expected, 1e-6)
+    outputs = module(x.as_subclass(Audio))
+    assert type(outputs[0]) is Audio
+    assert_match([tensor.as_subclass(torch.Tensor) for tensor in flatten(outputs)], expected, 1e-6)
+
+
+def test_cells_under_autocast_are_torchs(device):
+    theirs, x = nn.LSTMCell(8, 16).to(device), torch.randn(4, 8, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        assert_same_bits(convert(copy.deepcopy(theirs))(x), theirs(x))
+
+
+def test_compiling_with_every_keyword_and_changing_sizes(device):
+    module = LSTM(8, 16, 2, batch_first=True, bidirectional=True, proj_size=5).to(device)
+    graph = compiled(module, dynamic=True)
+    for call, (steps, batch) in enumerate([(12, 3), (7, 6), (31, 9)]):
+        x, hx = random_input(device, batch, steps), random_state(module, batch)
+        options = {
+            "lengths": torch.randint(0, steps, (batch,), device=device),
+            "mask": torch.rand(batch, steps, device=device) < 0.8,
+            "resets": torch.rand(batch, steps, device=device) < 0.2,
+            "return_cells": True,
+        }
+        with torch.compiler.set_stance("fail_on_recompile" if call else "default"):
+            actual = with_gradients(graph(x, hx, **options), x, hx, module)
+        assert_match(actual, with_gradients(module(x, hx, **options), x, hx, module), 1e-6)
+
+
+def test_compiling_dropout_autocast_and_inference(device):
+    module = GRU(8, 16, 2, dropout=0.5, recurrent_dropout=0.25).to(device)
+    graph, x = compiled(module), random_input(device)
+
+    def run(layer):
+        torch.manual_seed(1)
+        with torch.autocast(device, torch.bfloat16):
+            outputs = layer(x)
+        with torch.no_grad():
+            inferred = layer(x)
+        return with_gradients(outputs, x, module), inferred
+
+    assert_same_bits(run(graph), run(module))
+
+
+def test_compiling_cells_float64_and_vmap():
+    cell, x = LSTMCell(8, 16), random_input("cpu", 3)
+
+    def two_steps(x):
+        return cell(x[1], cell(x[0]))
+
+    assert_same_bits(
+        with_gradients(compiled(two_steps)(x), x, cell), with_gradients(two_steps(x), x, cell)
+    )
+    module = GRU(8, 16)
+    mapped = torch.vmap(lambda x: module(x)[0], in_dims=1, out_dims=1)
+    assert_match(compiled(mapped)(x), module(x)[0])
+    assert_match(compiled(module.double())(x.double()), torch_twin(module)(exact(x)), 1e-12)
+
+
+def test_the_operator_keeps_its_contract(device):
+    from rondo.torch._call import Config
+
+    module, x = LSTM(8, 16).to(device), random_input(device)
+    arguments = (x, *[None] * 6, list(module.parameters()), True, *Config("lstm", 8, 16))
+    # The tape has padding that no two calls fill alike, so the outputs are compared elsewhere.
+    checks = ("test_schema", "test_autograd_registration", "test_faketensor")
+    report = torch.library.opcheck(torch.ops.rondo.forward, arguments, test_utils=checks)
+    assert set(report.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda model, x: torch.jit.trace(model, x),
+        lambda model, x: torch.jit.script(model),
+        lambda model, x: torch.export.export(model, (x,)).module(),
+        lambda model, x: torch.fx.symbolic_trace(model),
+        lambda model, x: make_fx(model)(x),
+    ],
+    ids=["jit_trace", "jit_script", "export", "fx", "make_fx"],
+)
+def test_a_traced_model_follows_new_inputs(trace):
+    model, x = Tagger(), torch.randn(12, 4, 8)
+    expected = model(x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # TorchScript is deprecated.
+        traced = trace(convert(model), torch.zeros_like(x))
+    assert_match(traced(x), expected)
+
+
+def run_exported(model, x, path, dynamo):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The exporters warn of every recurrent layer.
+        torch.onnx.export(model.eval(), (torch.zeros_like(x),), path, dynamo=dynamo, verbose=False)
+    nodes = onnx.load(path).graph.node
+    assert {node.domain for node in nodes} == {""}
+    session = onnxruntime.InferenceSession(path)
+    (y,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+    return torch.from_numpy(y), [node.op_type for node in nodes]
+
+
+@pytest.mark.parametrize(("kind", "dynamo"), [*((kind, False) for kind in LAYERS), ("LSTM", True)])
+def test_onnx_export_gives_standard_nodes(kind, dynamo, tmp_path):
+    model, x = Tagger(kind), torch.randn(12, 4, 8)
+    expected = model(x)
+    y, operators = run_exported(convert(model), x, tmp_path / "model.onnx", dynamo)
+    assert operators.count(kind) == 2
+    assert_match(y, expected)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_export_keeps_a_mask(dynamo, tmp_path):
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = GRU(8, 16)
+
+        def forward(self, x):
+            return self.layer(x, mask=x[..., 0] > 0)[0]
+
+    model, x = Gated(), torch.randn(3, 4, 8)
+    assert_match(run_exported(model, x, tmp_path / "model.onnx", dynamo)[0], model(x))
+
+
+def test_the_cuda_tf32_flag_is_followed(cuda, monkeypatch):
+    module, x = LSTM(256, 256).to(cuda), random_input(cuda, 20, 64, 256)
+    expected = torch_twin(module)(exact(x))[0]
+    assert relative_error(module(x)[0], expected) < 2e-6
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert 2e-6 < relative_error(module(x)[0], expected) < 1.5e-3
+
+
+def test_the_current_cuda_stream_is_followed(cuda):
+    module, source = LSTM(8, 16).to(cuda), random_input(cuda)
+    expected, x = module(source)[0].detach(), torch.zeros_like(source)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)  # Work on any other stream would overtake the copy.
+        assert_same_bits(module(x.copy_(source))[0], expected)
+
+
+def joined_batch():
+    torch.manual_seed(2)
+    return rondo.torch.convert(Tagger()), torch.randn(12, 6, 8)
+
+
+def save_distributed_gradients(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    model, x = joined_batch()
+    parallel = nn.parallel.DistributedDataParallel(model)
+    parallel(x.chunk(2, dim=1)[rank]).square().mean().backward()
+    torch.save([parameter.grad for parameter in model.parameters()], f"{folder}/{rank}.pt")
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_get_the_gradients_of_the_joined_batch(tmp_path):
+    program = "import test_ecosystem as t; t.save_distributed_gradients({}, {!r})"
+    processes = [
+        start_python("-c", program.format(rank, str(tmp_path)), GLOO_SOCKET_IFNAME="lo")
+        for rank in range(2)
+    ]
+    model, x = joined_batch()
+    expected = torch.autograd.grad(model(x).square().mean(), list(model.parameters()))
+    for rank, process in enumerate(processes):
+        output_of(process)
+        assert_match(torch.load(tmp_path / f"{rank}.pt"), expected, 1e-7)
