@@ -1,10 +1,9 @@
 #include "rondo/init.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 
 #include "api/init_orthonormal.h"
+#include "core/fail.h"
 #include "rondo/layout.h"
 #include "rondo/ops.h"
 
@@ -15,17 +14,17 @@ namespace {
 constexpr size_t kForgetGate = 1;
 
 void require_present(const char* call, const Tensor& out) {
-  if (!out) throw Error(fmt::format("{}: the tensor is absent", call));
+  if (!out) fail("{}: the tensor is absent", call);
 }
 
 void require_weight(const char* call, const Tensor& out, double gain) {
   require_present(call, out);
   if (out.rank() < 2 || !is_floating(out.dtype())) {
-    throw Error(fmt::format("{}: the tensor is {} {}; it needs a floating type and 2 axes or more",
-                            call, to_string(out.dtype()), to_string(out.shape())));
+    fail("{}: the tensor is {} {}; it needs a floating type and 2 axes or more", call,
+         to_string(out.dtype()), to_string(out.shape()));
   }
   if (!std::isfinite(gain) || gain < 0) {
-    throw Error(fmt::format("{}: gain is {}; it must be finite and at least 0", call, gain));
+    fail("{}: gain is {}; it must be finite and at least 0", call, gain);
   }
 }
 
@@ -66,15 +65,14 @@ Tensor indices(int64_t count, Device device, Stream stream) {
 
 void require_forget_gate(const Spec& spec, const Weights& weights, double value) {
   if (spec.gates() <= static_cast<int64_t>(kForgetGate)) {
-    throw Error(fmt::format("init::weights: forget_bias is set, but {} has no such gate",
-                            to_string(spec.cell)));
+    fail("init::weights: forget_bias is set, but {} has no such gate", to_string(spec.cell));
   }
   if (!std::isfinite(value)) {
-    throw Error(fmt::format("init::weights: forget_bias is {}; it must be finite", value));
+    fail("init::weights: forget_bias is {}; it must be finite", value);
   }
   for (const LayerWeights& layer : weights) {
     if (!layer.bias_ih && !layer.bias_hh) {
-      throw Error("init::weights: forget_bias is set, but a layer has no bias to hold it");
+      fail("init::weights: forget_bias is set, but a layer has no bias to hold it");
     }
   }
 }
@@ -123,8 +121,7 @@ void orthogonal(const Tensor& out, Generator& generator, double gain, Stream str
 void identity(const Tensor& out, double gain, Stream stream) {
   require_present("identity", out);
   if (out.rank() != 2) {
-    throw Error(
-        fmt::format("identity: the tensor has shape {}; it needs 2 axes", to_string(out.shape())));
+    fail("identity: the tensor has shape {}; it needs 2 axes", to_string(out.shape()));
   }
   const Tensor diagonal = Tensor::wrap(out.data(), {std::min(out.size(0), out.size(1))},
                                        out.dtype(), out.device(), {out.stride(0) + out.stride(1)});

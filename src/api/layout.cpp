@@ -1,7 +1,6 @@
 #include "rondo/layout.h"
 
-#include <fmt/core.h>
-
+#include "core/fail.h"
 #include "rondo/ops.h"
 
 namespace rondo {
@@ -13,10 +12,9 @@ constexpr int64_t kCpuTile = 128;
 constexpr int64_t kGpuTile = 2048;
 
 int checked_axis(const char* call, const Tensor& tensor, int axis) {
-  if (!tensor) throw Error(fmt::format("{}: the tensor is absent", call));
+  if (!tensor) fail("{}: the tensor is absent", call);
   if (axis < -tensor.rank() || axis >= tensor.rank()) {
-    throw Error(fmt::format("{}: a tensor of shape {} has no axis {}", call,
-                            to_string(tensor.shape()), axis));
+    fail("{}: a tensor of shape {} has no axis {}", call, to_string(tensor.shape()), axis);
   }
   return axis < 0 ? axis + tensor.rank() : axis;
 }
@@ -43,9 +41,9 @@ void transpose_square(const Tensor& matrix, std::optional<Stream> stream) {
 }
 
 Dims joined_shape(const std::vector<Tensor>& parts, int axis) {
-  if (parts.empty()) throw Error("concatenate: there are no parts; it needs at least one");
+  if (parts.empty()) fail("concatenate: there are no parts; it needs at least one");
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (!parts[i]) throw Error(fmt::format("concatenate: part {} is absent", i));
+    if (!parts[i]) fail("concatenate: part {} is absent", i);
   }
   axis = checked_axis("concatenate", parts[0], axis);
   Dims shape = parts[0].shape();
@@ -53,12 +51,11 @@ Dims joined_shape(const std::vector<Tensor>& parts, int axis) {
   for (size_t i = 0; i < parts.size(); ++i) {
     if (parts[i].rank() == shape.size()) shape[axis] = parts[i].size(axis);
     if (parts[i].shape() != shape) {
-      throw Error(fmt::format(
-          "concatenate: part {} has shape {} and part 0 has {}; they may differ in axis {} alone",
-          i, to_string(parts[i].shape()), to_string(parts[0].shape()), axis));
+      fail("concatenate: part {} has shape {} and part 0 has {}; they may differ in axis {} alone",
+           i, to_string(parts[i].shape()), to_string(parts[0].shape()), axis);
     }
     if (shape[axis] > INT64_MAX - total) {
-      throw Error(fmt::format("concatenate: the sizes of axis {} add up past 2^63", axis));
+      fail("concatenate: the sizes of axis {} add up past 2^63", axis);
     }
     total += shape[axis];
   }
@@ -75,20 +72,19 @@ Tensor transposed(const Tensor& tensor, int first, int second, std::optional<Str
 }
 
 Tensor transpose_in_place(const Tensor& matrix, std::optional<Stream> stream) {
-  if (!matrix) throw Error("transpose_in_place: the tensor is absent");
+  if (!matrix) fail("transpose_in_place: the tensor is absent");
   if (matrix.rank() != 2) {
-    throw Error(fmt::format("transpose_in_place: the tensor has shape {}; it needs 2 axes",
-                            to_string(matrix.shape())));
+    fail("transpose_in_place: the tensor has shape {}; it needs 2 axes", to_string(matrix.shape()));
   }
   if (matrix.size(0) == matrix.size(1)) {
     transpose_square(matrix, stream);
     return matrix;
   }
   if (!matrix.is_contiguous()) {
-    throw Error(fmt::format(
+    fail(
         "transpose_in_place: the rectangle {} has strides {}; it must be contiguous, or use "
         "`transposed` for a copy",
-        to_string(matrix.shape()), to_string(matrix.strides())));
+        to_string(matrix.shape()), to_string(matrix.strides()));
   }
   Tensor result = matrix.reshape({matrix.size(1), matrix.size(0)});
   copy(transposed(matrix, 0, 1, stream), result, stream.value_or(Stream{}));
@@ -98,9 +94,8 @@ Tensor transpose_in_place(const Tensor& matrix, std::optional<Stream> stream) {
 std::vector<Tensor> split(const Tensor& tensor, int64_t parts, int axis) {
   axis = checked_axis("split", tensor, axis);
   if (parts < 1 || tensor.size(axis) % parts != 0) {
-    throw Error(fmt::format(
-        "split: axis {} of {} does not divide into {} equal parts; split_by_sizes takes any sizes",
-        axis, to_string(tensor.shape()), parts));
+    fail("split: axis {} of {} does not divide into {} equal parts; split_by_sizes takes any sizes",
+         axis, to_string(tensor.shape()), parts);
   }
   return split_by_sizes(tensor, std::vector(static_cast<size_t>(parts), tensor.size(axis) / parts),
                         axis);
@@ -114,16 +109,15 @@ std::vector<Tensor> split_by_sizes(const Tensor& tensor, const std::vector<int64
   int64_t begin = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > tensor.size(axis) - begin) {
-      throw Error(fmt::format("split_by_sizes: part {} has size {}; axis {} of {} has {} left",
-                              parts.size(), size, axis, to_string(tensor.shape()),
-                              tensor.size(axis) - begin));
+      fail("split_by_sizes: part {} has size {}; axis {} of {} has {} left", parts.size(), size,
+           axis, to_string(tensor.shape()), tensor.size(axis) - begin);
     }
     parts.push_back(tensor.slice(axis, begin, begin + size));
     begin += size;
   }
   if (begin != tensor.size(axis)) {
-    throw Error(fmt::format("split_by_sizes: the sizes add up to {}; axis {} of {} needs {}", begin,
-                            axis, to_string(tensor.shape()), tensor.size(axis)));
+    fail("split_by_sizes: the sizes add up to {}; axis {} of {} needs {}", begin, axis,
+         to_string(tensor.shape()), tensor.size(axis));
   }
   return parts;
 }
@@ -133,10 +127,9 @@ Tensor concatenate(const std::vector<Tensor>& parts, int axis, std::optional<Str
   const Tensor& first = parts[0];
   for (size_t i = 1; i < parts.size(); ++i) {
     if (parts[i].dtype() != first.dtype() || parts[i].device() != first.device()) {
-      throw Error(fmt::format(
-          "concatenate: part {} is {} on {} and part 0 is {} on {}; concatenate_into converts", i,
-          to_string(parts[i].dtype()), to_string(parts[i].device()), to_string(first.dtype()),
-          to_string(first.device())));
+      fail("concatenate: part {} is {} on {} and part 0 is {} on {}; concatenate_into converts", i,
+           to_string(parts[i].dtype()), to_string(parts[i].device()), to_string(first.dtype()),
+           to_string(first.device()));
     }
   }
   Tensor out = Tensor::empty(shape, first.dtype(), first.device(), stream);
@@ -148,8 +141,8 @@ void concatenate_into(const std::vector<Tensor>& parts, const Tensor& out, int a
                       Stream stream) {
   const Dims shape = joined_shape(parts, axis);
   if (!out || out.shape() != shape) {
-    throw Error(fmt::format("concatenate: the output is {}; the parts need {}",
-                            out ? to_string(out.shape()) : "absent", to_string(shape)));
+    fail("concatenate: the output is {}; the parts need {}",
+         out ? to_string(out.shape()) : "absent", to_string(shape));
   }
   int64_t begin = 0;
   for (const Tensor& part : parts) {

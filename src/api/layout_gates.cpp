@@ -1,6 +1,5 @@
 // The gate orders and weight shapes of other libraries.
-#include <fmt/core.h>
-
+#include "core/fail.h"
 #include "rondo/layout.h"
 #include "rondo/ops.h"
 
@@ -52,15 +51,15 @@ Tensor join_field(Cell cell, const std::vector<GateWeights>& gates, Library libr
   const bool is_bias = rank == 1;
   const auto describe = [](const Tensor& t) { return t ? to_string(t.shape()) : "absent"; };
   if (first ? first.rank() != rank || first.size(0) != gates[0].weight_ih.size(0) : !is_bias) {
-    throw Error(fmt::format("weights_from_gates: gate 0's {} is {}; it needs {}", name,
-                            describe(first), is_bias ? "[hidden]" : "[hidden, width]"));
+    fail("weights_from_gates: gate 0's {} is {}; it needs {}", name, describe(first),
+         is_bias ? "[hidden]" : "[hidden, width]");
   }
   std::vector<Tensor> parts;
   for (const GateWeights& gate : gates) {
     const Tensor& part = gate.*member;
     if (bool(part) != bool(first) || part.shape() != first.shape()) {
-      throw Error(fmt::format("weights_from_gates: gate {}'s {} is {}; it needs gate 0's, {}",
-                              parts.size(), name, describe(part), describe(first)));
+      fail("weights_from_gates: gate {}'s {} is {}; it needs gate 0's, {}", parts.size(), name,
+           describe(part), describe(first));
     }
     parts.push_back(part);
   }
@@ -146,14 +145,13 @@ class Importer {
   bool takes(const char* name, const Tensor& given, bool in_spec, bool in_library) const {
     if (given && !in_spec) refuse_extra(name);
     if (in_spec && !in_library) {
-      throw Error(fmt::format("import_weights: the spec has a {}, but {}'s layers have none", name,
-                              convention_.name));
+      fail("import_weights: the spec has a {}, but {}'s layers have none", name, convention_.name);
     }
     return in_spec;
   }
 
   [[noreturn]] static void refuse_extra(const char* name) {
-    throw Error(fmt::format("import_weights: a {} is given, but the spec has none", name));
+    fail("import_weights: a {} is given, but the spec has none", name);
   }
 
   void require_shape(const char* name, const Tensor& given, const std::vector<Dims>& shapes) const {
@@ -162,9 +160,9 @@ class Importer {
       if (given && given.shape() == shape) return;
       needed += (needed.empty() ? "" : " or ") + to_string(shape);
     }
-    throw Error(fmt::format("import_weights: {} is {}; for this {} in {}'s layout it needs {}",
-                            name, given ? to_string(given.shape()) : "absent",
-                            to_string(spec_.cell), convention_.name, needed));
+    fail("import_weights: {} is {}; for this {} in {}'s layout it needs {}", name,
+         given ? to_string(given.shape()) : "absent", to_string(spec_.cell), convention_.name,
+         needed);
   }
 
   Spec spec_;
@@ -183,15 +181,15 @@ Library parse_library(std::string_view text) {
     if (kConventions[i].name == text) return static_cast<Library>(i);
     known += fmt::format("{}{}", i == 0 ? "" : ", ", kConventions[i].name);
   }
-  throw Error(fmt::format("the library is \"{}\"; it needs one of {}", text, known));
+  fail("the library is \"{}\"; it needs one of {}", text, known);
 }
 
 LayerWeights weights_from_gates(Cell cell, const std::vector<GateWeights>& gates, Library library,
                                 std::optional<Stream> stream) {
   const size_t needed = gate_order(cell, library).size();
   if (gates.size() != needed) {
-    throw Error(fmt::format("weights_from_gates: {} gates are given; {} needs {}", gates.size(),
-                            to_string(cell), needed));
+    fail("weights_from_gates: {} gates are given; {} needs {}", gates.size(), to_string(cell),
+         needed);
   }
   const auto join = [&](const char* name, Tensor GateWeights::*member, int rank) {
     return join_field(cell, gates, library, name, member, rank, stream);
@@ -204,11 +202,11 @@ LayerWeights weights_from_gates(Cell cell, const std::vector<GateWeights>& gates
 
 Tensor reorder_gates(Cell cell, const Tensor& tensor, Library from, Library to, int axis,
                      std::optional<Stream> stream) {
-  if (!tensor) throw Error("reorder_gates: the tensor is absent");
+  if (!tensor) fail("reorder_gates: the tensor is absent");
   const int64_t gates = Spec{.cell = cell}.gates();
   if (tensor.size(axis) % gates != 0) {
-    throw Error(fmt::format("reorder_gates: axis {} of {} does not divide into the {} gates of {}",
-                            axis, to_string(tensor.shape()), gates, to_string(cell)));
+    fail("reorder_gates: axis {} of {} does not divide into the {} gates of {}", axis,
+         to_string(tensor.shape()), gates, to_string(cell));
   }
   return join_in_order(split(tensor, gates, axis), gate_order(cell, from), gate_order(cell, to),
                        axis, stream);
@@ -218,8 +216,7 @@ LayerWeights import_weights(const Spec& spec, int64_t layer, Library library,
                             const ForeignWeights& foreign, std::optional<Stream> stream) {
   validate(spec);
   if (layer < 0 || layer >= spec.layers) {
-    throw Error(fmt::format("import_weights: layer is {}; the spec has layers 0 to {}", layer,
-                            spec.layers - 1));
+    fail("import_weights: layer is {}; the spec has layers 0 to {}", layer, spec.layers - 1);
   }
   const Importer importer(spec, library, stream);
   LayerWeights weights{
