@@ -138,6 +138,14 @@ TEST_P(Copy, ConvertsIntegers) {
             (std::vector{seeds[0], seeds[2]}));
 }
 
+TEST_P(Copy, TruncatesAndSaturatesIntoIntegers) {
+  const Values values{-1e10, -2.75, std::nan(""), 2.75, 300, HUGE_VAL};
+  const PaddedView from({6}, DType::f32, device(), Strides::contiguous, values);
+  EXPECT_EQ(from.tensor().to(DType::u8).to_vector<double>(), (Values{0, 0, 0, 2, 255, 255}));
+  EXPECT_EQ(from.tensor().to(DType::i32).to_vector<double>(),
+            (Values{INT32_MIN, -2, 0, 2, 300, INT32_MAX}));
+}
+
 TEST_P(Copy, Broadcasts) {
   const PaddedView to({2, 3}, DType::f16, device(), Strides::padded_rows);
   const Tensor row = Tensor::from<float>({1, 2, 3}).to(device());
@@ -156,6 +164,9 @@ TEST_P(Copy, RefusesBeforeWriting) {
   RONDO_EXPECT_ERROR(copy(to, Tensor{}), "absent");
   // Several elements of this output are one element of memory.
   EXPECT_THROW(copy(to, to.tensor().select(0, 0).expand({2, 3})), Error);
+  RONDO_EXPECT_ERROR(
+      copy(to.tensor().select(0, 0).slice(0, 0, 2), to.tensor().select(0, 0).slice(0, 1, 3)),
+      "overlap");
   EXPECT_EQ(to.values(), Values(6, 7));
 }
 

@@ -136,6 +136,9 @@ TEST_P(Gemm, CrossesCacheBlocksInEachDimension) {
     expect_right({.m = 14, .k = 2063, .n = 19, .options = options});
     expect_right({.m = 101, .k = 263, .n = 131, .options = options});
   }
+  // A narrow output with a long sum is computed transposed.
+  expect_right({.m = 70, .k = 515, .n = 2});
+  expect_right({.m = 70, .k = 515, .n = 1, .options = {.transpose_a = true, .beta = 1}});
   expect_right({.m = 37, .k = 531, .n = 67, .input = DType::f64, .options = {.beta = 1}});
 }
 
@@ -192,6 +195,7 @@ TEST_P(Gemm, RefusesBeforeWriting) {
   if (device().is_cuda()) {
     RONDO_EXPECT_ERROR(gemm(Tensor::zeros({2, 3}), zeros({3, 4}), c), "cpu");
   }
+  RONDO_EXPECT_ERROR(gemm(c, zeros({4, 4}), c), "overlap");
   EXPECT_EQ(c.values(), Values(8, 7));
 }
 

@@ -234,6 +234,10 @@ TEST_P(Random, RefusesWithoutMovingOrWriting) {
   RONDO_EXPECT_ERROR(generator.uniform(out, 0, HUGE_VAL), "inf");
   RONDO_EXPECT_ERROR(generator.uniform(out, std::nan(""), 1), "nan");
   RONDO_EXPECT_ERROR(generator.uniform(Tensor::zeros({4}, DType::i32, device())), "i32");
+  const Tensor halves = Tensor::zeros({4}, DType::f16, device());
+  RONDO_EXPECT_ERROR(generator.uniform(halves, 0, 1e6), "finite in f16");
+  RONDO_EXPECT_ERROR(generator.uniform(halves, -1e6, 0), "finite in f16");
+  RONDO_EXPECT_ERROR(generator.uniform(halves, 1000.1, 1000.2), "f16 has no value");
   RONDO_EXPECT_ERROR(generator.uniform(Tensor{}), "absent");
   RONDO_EXPECT_ERROR(generator.gaussian(out, 0, -1), "deviation");
   RONDO_EXPECT_ERROR(generator.add_gaussian_noise(out, std::nan("")), "deviation");

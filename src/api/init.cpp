@@ -47,7 +47,6 @@ double xavier_deviation(const char* call, const Tensor& out, double gain) {
 
 void uniform_with_deviation(const Tensor& out, Generator& generator, double deviation,
                             Stream stream) {
-  if (deviation == 0) return fill(out, 0, stream);  // [0, 0) holds no value to draw.
   const double bound = std::numbers::sqrt3 * deviation;
   generator.uniform(out, -bound, bound, stream);
 }

@@ -47,9 +47,13 @@ void require_deviation(const char* call, double mean, double deviation) {
 void Generator::uniform(const Tensor& out, double low, double high, Stream stream) {
   const double least = neighbour(low, out.dtype(), true);
   const double span = out.dtype() == DType::f64 ? high - least : static_cast<float>(high - least);
-  if (!(low <= high) || !std::isfinite(span)) {
+  const double reach = neighbour(std::max(-low, high), out.dtype(), true);
+  if (!(low <= high) || !std::isfinite(span) || !std::isfinite(reach)) {
     fail("uniform: the range [{}, {}) is given; it must be finite in {}, with low <= high", low,
          high, to_string(out.dtype()));
+  }
+  if (low < high && least >= high) {
+    fail("uniform: {} has no value in [{}, {})", to_string(out.dtype()), low, high);
   }
   const double most = std::max(least, neighbour(high, out.dtype(), false));
   draw("uniform", state_,
