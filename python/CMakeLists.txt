@@ -26,7 +26,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 nanobind_add_stub(rondo_python
-  MODULE _native OUTPUT ${package}/_native.pyi PYTHON_PATH ${package} DEPENDS rondo_native)
+  MODULE rondo._native OUTPUT ${package}/_native.pyi
+  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS rondo_native)
 
 if(SKBUILD)
   install(TARGETS rondo_native LIBRARY DESTINATION rondo COMPONENT python)
