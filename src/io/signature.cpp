@@ -28,16 +28,18 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-std::string describe_checkpoint(const Source& source) {
+/// Before version 1.6, torch.save wrote a bare pickle, which PyTorch cannot open safely.
+std::string describe_checkpoint(const Source& source, bool bare_pickle = false) {
   const std::string path = source.path().empty() ? "model.pt" : source.path();
   return fmt::format(
-      "it is a PyTorch checkpoint, which only Python can open. This line converts it:\n"
+      "it is a PyTorch checkpoint, which only Python can open. This line converts it{}:\n"
       "  python -c \"import sys, torch, safetensors.torch as s; "
-      "d = torch.load(sys.argv[1], map_location='cpu', weights_only=True); "
+      "d = torch.load(sys.argv[1], 'cpu', weights_only={}); "
       "d = next((d[k] for k in ('state_dict', 'model_state_dict', 'model') if k in d), d); "
       "s.save_file({{k: v.contiguous().clone() for k, v in d.items() if torch.is_tensor(v)}}, "
       "sys.argv[2])\" {} {}",
-      shell_word(path), shell_word(path + ".safetensors"));
+      bare_pickle ? ", and may run code from the file, so use it only on one you trust" : "",
+      bare_pickle ? "False" : "True", shell_word(path), shell_word(path + ".safetensors"));
 }
 
 }  // namespace
@@ -63,8 +65,7 @@ std::string describe_foreign_file(const Source& source) {
     const bool named_so = source.path().ends_with(".pt") || source.path().ends_with(".pth");
     return named_so ? describe_checkpoint(source) : "it is a zip archive; unpack it first";
   }
-  // Before version 1.6, torch.save wrote a bare pickle.
-  if (start.starts_with("\x80\x02\x8a\x0a")) return describe_checkpoint(source);
+  if (start.starts_with("\x80\x02\x8a\x0a")) return describe_checkpoint(source, true);
   for (const Signature& signature : kSignatures) {
     if (source.text(signature.offset, std::ssize(signature.magic)) == signature.magic) {
       return signature.description;

@@ -1,0 +1,60 @@
+#!/bin/bash
+# Fuzzes the parsers side by side:  fuzz/run.sh SECONDS [TARGET...]
+#
+# It first builds build/fuzz/portable, for which it needs clang, a finished build in build/, and a
+# Python with onnx and safetensors (PYTHON, or .venv's). That folder holds all that a run needs:
+# on another Linux machine, call its own copy of this script.
+set -euo pipefail
+seconds=${1:?usage: run.sh SECONDS [TARGET...]}
+shift
+here=$(cd "$(dirname "$0")" && pwd)
+
+build() {
+  local root=$1 out=$2 objects=()
+  local flags=(-std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined
+    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Iinclude -Isrc)
+  cd "$root"
+  mkdir -p build/fuzz/objects "$out/lib"
+  # The parsers and the views that they make are instrumented; the rest comes from the usual build.
+  for source in fuzz/targets.cpp src/io/*.cpp src/core/{names,spec,tensor}.cpp \
+    src/check/{suite,text}.cpp; do
+    objects+=("build/fuzz/objects/${source//\//_}.o")
+    $(command -v ccache) clang++ "${flags[@]}" -c "$source" -o "${objects[-1]}"
+  done
+  clang++ "${flags[@]}" "${objects[@]}" build/src/check/librondo_check.a build/librondo.a \
+    -lhwy -lfmt -l:libgomp.so.1 -ldl -Wl,-rpath,'$ORIGIN/lib' -o "$out/fuzzer"
+  cp -f /usr/lib/"$(gcc -dumpmachine)"/lib{hwy,fmt,gomp}.so.? "$out/lib"
+  "${PYTHON:-.venv/bin/python}" fuzz/seeds.py "$out/seeds"
+  cp fuzz/run.sh "$out"
+}
+
+portable=$here
+if [ ! -x "$here/fuzzer" ]; then
+  portable=$(dirname "$here")/build/fuzz/portable
+  build "$(dirname "$here")" "$portable"
+fi
+work=${FUZZ_OUT:-$(dirname "$portable")}
+[ "$seconds" -gt 0 ] || exit 0
+[ $# -gt 0 ] || set -- $(ls "$portable/seeds")
+
+declare -A jobs
+for target in "$@"; do
+  mkdir -p "$work/corpus/$target" "$work/findings"
+  # The quarantine is kept small so that the memory limit measures the parser, not the sanitizer.
+  ASAN_OPTIONS=quarantine_size_mb=32:${ASAN_OPTIONS:-} "$portable/fuzzer" --target="$target" \
+    -max_total_time="$seconds" -max_len=4096 -timeout=30 -malloc_limit_mb=1024 -rss_limit_mb=2048 \
+    -artifact_prefix="$work/findings/$target-" "$work/corpus/$target" "$portable/seeds/$target" \
+    >"$work/$target.log" 2>&1 &
+  jobs[$target]=$!
+done
+status=0
+for target in "$@"; do
+  if wait "${jobs[$target]}"; then
+    echo "$target: clean, $(grep -a DONE "$work/$target.log")"
+  else
+    echo "$target: FAILED"
+    tail -n 40 "$work/$target.log"
+    status=1
+  fi
+done
+exit $status
