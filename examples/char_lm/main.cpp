@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kSteps = 32;
 constexpr int64_t kBatch = 32;
 constexpr int64_t kHeldOutSteps = 256;
-constexpr double kPeakRate = 3e-3;
+constexpr double kPeakRate = 1e-2;  // Falls in a straight line to 0.
 constexpr int kReports = 10;
 
 // Shown on a terminal alone, and redrawn only when it changes.

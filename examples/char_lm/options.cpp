@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <cstdio>
 #include <filesystem>
@@ -17,7 +19,7 @@ char_lm [OPTIONS] [FILE or FOLDER]...     default: rondo's own sources
   --device cpu|cuda[:N]   default: a GPU if there is one
   --seconds S             train for this long (20)
   --updates N             or for this many batches, which repeats exactly
-  --hidden N              units in a layer (192)
+  --hidden N              units in a layer (128)
   --layers N              (1)
   --sample N              characters to print (400)
   --seed N                (0)
@@ -65,6 +67,9 @@ void check_output(const Options& options) {
   if (!fs::is_directory(output.parent_path()) || fs::is_directory(output)) {
     throw std::runtime_error("the output " + options.output +
                              " is not a file in an existing folder");
+  }
+  if (access(output.parent_path().c_str(), W_OK) != 0) {
+    throw std::runtime_error("the folder of the output " + options.output + " is not writable");
   }
   for (const std::string& path : options.paths) {
     std::error_code absent;

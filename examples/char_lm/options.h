@@ -15,7 +15,7 @@ struct Options {
   rondo::Device device;
   double seconds = 20;
   int64_t updates = 0;  ///< If set, it ends the training in place of `seconds`.
-  int64_t hidden = 192;
+  int64_t hidden = 128;
   int64_t layers = 1;
   int64_t sample = 400;
   uint64_t seed = 0;
