@@ -16,7 +16,7 @@ build() {
   cd "$root"
   mkdir -p build/fuzz/objects "$out/lib"
   # The parsers and the views that they make are instrumented; the rest comes from the usual build.
-  for source in fuzz/targets.cpp src/io/*.cpp src/core/{names,spec,tensor}.cpp \
+  for source in fuzz/targets.cpp src/io/*.cpp src/core/{spec,tensor}.cpp \
     src/check/{suite,text}.cpp; do
     objects+=("build/fuzz/objects/${source//\//_}.o")
     $(command -v ccache) clang++ "${flags[@]}" -c "$source" -o "${objects[-1]}"
