@@ -42,8 +42,9 @@ Fields take_record(std::string_view& text, char separator) {
 }
 
 char commonest_separator(std::string_view header) {
-  return std::ranges::max({'\t', ',', ';'}, {},
-                          [&](char c) { return std::ranges::count(header, c); });
+  return std::max({'\t', ',', ';'}, [&](char a, char b) {
+    return std::ranges::count(header, a) < std::ranges::count(header, b);
+  });
 }
 
 class Columns {
