@@ -21,7 +21,8 @@ build() {
     objects+=("build/fuzz/objects/${source//\//_}.o")
     $(command -v ccache) clang++ "${flags[@]}" -c "$source" -o "${objects[-1]}"
   done
-  clang++ "${flags[@]}" "${objects[@]}" build/src/check/librondo_check.a build/librondo.a \
+  # Older sanitizers cannot place a position-independent program on recent kernels.
+  clang++ "${flags[@]}" -no-pie "${objects[@]}" build/src/check/librondo_check.a build/librondo.a \
     -lhwy -lfmt -l:libgomp.so.1 -ldl -Wl,-rpath,'$ORIGIN/lib' -o "$out/fuzzer"
   cp -f /usr/lib/"$(gcc -dumpmachine)"/lib{hwy,fmt,gomp}.so.? "$out/lib"
   "${PYTHON:-.venv/bin/python}" fuzz/seeds.py "$out/seeds"
@@ -42,7 +43,7 @@ for target in "$@"; do
   mkdir -p "$work/corpus/$target" "$work/findings"
   # The quarantine is kept small so that the memory limit measures the parser, not the sanitizer.
   ASAN_OPTIONS=quarantine_size_mb=32:${ASAN_OPTIONS:-} "$portable/fuzzer" --target="$target" \
-    -max_total_time="$seconds" -max_len=4096 -timeout=30 -malloc_limit_mb=1024 -rss_limit_mb=2048 \
+    -max_total_time="$seconds" -max_len=4096 -len_control=20 -timeout=30 -malloc_limit_mb=1024 -rss_limit_mb=2048 \
     -artifact_prefix="$work/findings/$target-" "$work/corpus/$target" "$portable/seeds/$target" \
     >"$work/$target.log" 2>&1 &
   jobs[$target]=$!

@@ -59,7 +59,7 @@ Value Folder::compute(const Definition& value, int depth) {
   if (value.kind == Kind::sparse_initializer) {
     fail<Refusal>("{} is a sparse initializer, which rondo does not read", quote(value.name));
   }
-  std::map<size_t, Value> inputs;
+  Inputs inputs;
   for (size_t i = 0; i < value.node->inputs.size(); ++i) {
     allowance_.spend(std::ssize(value.node->inputs[i]) + 2 * int64_t{sizeof(Value)});
     if (const Definition* input = value.node->input(i)) inputs[i] = fold(*input, depth + 1);

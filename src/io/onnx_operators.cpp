@@ -19,8 +19,8 @@ using Type = Attribute::Type;
 /// One node applied to known inputs.
 class Call {
  public:
-  Call(const Node& node, size_t position, const std::map<size_t, Value>& inputs,
-       TensorReader& tensors, Allowance& allowance)
+  Call(const Node& node, size_t position, const Inputs& inputs, TensorReader& tensors,
+       Allowance& allowance)
       : node_(node),
         position_(position),
         inputs_(inputs),
@@ -339,7 +339,7 @@ class Call {
 
   const Node& node_;
   size_t position_;
-  const std::map<size_t, Value>& inputs_;
+  const Inputs& inputs_;
   TensorReader& tensors_;
   Allowance& allowance_;
 };
@@ -354,37 +354,50 @@ Value repeat(const Tensor& tensor) {
   return {Tensor::wrap(tensor.data(), {}, tensor.dtype(), {}, {}, tensor.owner()), true};
 }
 
+bool is_open(const Inputs::value_type& input) {
+  return !input.second.tensor || input.second.repeated;
+}
+
+/// An operator on a repeated tensor whose elements differ. Repeating may have added leading axes,
+/// so axis numbers can be read only by knowing that the result is a state, which has three.
+Value rearrange_state(const Node& node, Inputs inputs, TensorReader& tensors,
+                      Allowance& allowance) {
+  const int rank = node.op == "Unsqueeze" ? 2 : 3;
+  Tensor& data = inputs.at(0).tensor;
+  if (data.rank() > rank || std::any_of(std::next(inputs.begin()), inputs.end(), is_open))
+    return {};
+  while (data.rank() < rank) data = data.unsqueeze(0);
+  return {(Call(node, 0, inputs, tensors, allowance).*Call::find(node.op))(), true};
+}
+
 /// An operator with an input whose shape, or all of which, only a run would tell.
-Value apply_open(const Node& node, Call& call, const std::map<size_t, Value>& inputs,
+Value apply_open(const Node& node, const Inputs& inputs, TensorReader& tensors,
                  Allowance& allowance) {
+  Call call(node, 0, inputs, tensors, allowance);
   const View op = node.domain.empty() ? node.op : "";
   if (op == "ConstantOfShape") return {call.fill_value(), true};
   const Tensor& data = call.input(0);
   if (!data) return {};
-  if (is_one_of(op, {"Expand", "Tile"})) {
+  const bool repeated = inputs.at(0).repeated;
+  if (op == "Tile" || (op == "Expand" && !repeated)) {
     allowance.spend(data.bytes());
     return repeat(data);
   }
-  if (!inputs.at(0).repeated) return {};
-  if (data.rank() == 0 &&
-      is_one_of(op, {"Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"})) {
-    return {data, true};
+  if (!repeated) return {};
+  if (op == "Cast" || op == "Identity") return {(call.*Call::find(op))(), true};
+  if (data.rank() > 0) {
+    const bool folds = is_one_of(op, {"Slice", "Transpose", "Unsqueeze"});
+    return folds ? rearrange_state(node, inputs, tensors, allowance) : Value{};
   }
-  if (op == "Concat") {
-    const auto same = [&](const auto& other) {
-      const Tensor& tensor = other.second.tensor;
-      return tensor && tensor.rank() == 0 && tensor.to_vector<double>() == data.to_vector<double>();
-    };
-    return data.rank() == 0 && std::all_of(inputs.begin(), inputs.end(), same) ? Value{data, true}
-                                                                               : Value{};
-  }
-  const bool rest_known = std::all_of(std::next(inputs.begin()), inputs.end(), [](const auto& in) {
-    return in.second.tensor && !in.second.repeated;
-  });
-  if (rest_known && is_one_of(op, {"Cast", "Identity", "Slice", "Transpose", "Unsqueeze"})) {
-    return {(call.*Call::find(op))(), true};
-  }
-  return {};
+  const auto same = [&](const Inputs::value_type& other) {
+    const Tensor& tensor = other.second.tensor;
+    return tensor && tensor.rank() == 0 && tensor.to_vector<double>() == data.to_vector<double>();
+  };
+  const bool stays_uniform = op == "Concat"
+                                 ? std::all_of(inputs.begin(), inputs.end(), same)
+                                 : is_one_of(op, {"Expand", "Gather", "Reshape", "Slice", "Split",
+                                                  "Squeeze", "Transpose", "Unsqueeze"});
+  return stays_uniform ? Value{data, true} : Value{};
 }
 
 }  // namespace
@@ -396,12 +409,10 @@ bool is_uniform(const Tensor& tensor) {
   return packed.bytes() > 0 && std::memcmp(bytes, bytes + step, packed.bytes() - step) == 0;
 }
 
-Value apply_operator(const Node& node, size_t position, const std::map<size_t, Value>& inputs,
-                     TensorReader& tensors, Allowance& allowance) {
+Value apply_operator(const Node& node, size_t position, const Inputs& inputs, TensorReader& tensors,
+                     Allowance& allowance) {
   Call call(node, position, inputs, tensors, allowance);
-  const bool open = std::any_of(inputs.begin(), inputs.end(), [](const auto& input) {
-    return !input.second.tensor || input.second.repeated;
-  });
+  const bool open = std::any_of(inputs.begin(), inputs.end(), is_open);
   const Call::Operator known = node.domain.empty() ? Call::find(node.op) : nullptr;
   if (!open && known == nullptr) {
     fail<Refusal>(
@@ -410,7 +421,7 @@ Value apply_operator(const Node& node, size_t position, const std::map<size_t, V
         quote(node.op));
   }
   try {
-    return open ? apply_open(node, call, inputs, allowance) : Value{(call.*known)()};
+    return open ? apply_open(node, inputs, tensors, allowance) : Value{(call.*known)()};
   } catch (const Refusal&) {
     throw;
   } catch (const Error& error) {

@@ -14,10 +14,13 @@ struct Value {
   bool repeated = false;
 };
 
-/// Output `position` of `node`. `inputs` has no entry for an input that is left out.
+/// By position, with no entry for an input that is left out.
+using Inputs = std::map<size_t, Value>;
+
+/// Output `position` of `node`.
 /// Throws `Refusal` for an operator that rondo does not fold.
-Value apply_operator(const Node& node, size_t position, const std::map<size_t, Value>& inputs,
-                     TensorReader& tensors, Allowance& allowance);
+Value apply_operator(const Node& node, size_t position, const Inputs& inputs, TensorReader& tensors,
+                     Allowance& allowance);
 
 /// Whether there are elements, and all are the same.
 bool is_uniform(const Tensor& tensor);

@@ -291,6 +291,27 @@ def test_weights_behind_operators(tmp_path, case):
     assert_matches_runtime(tmp_path, model, noise(3, 2, 6))
 
 
+@pytest.mark.parametrize("shape", [(), (4,), (1, 4), (3, 1, 1), (3, 1, 4)])
+@pytest.mark.parametrize("layout", [0, 1])
+def test_a_learned_state_of_any_rank_is_fitted_to_the_batch(tmp_path, shape, layout):
+    tensors = weights("GRU") | {"V": noise(*shape), "layers": [3], "units": [4]}
+    tensors |= {"one": [1], "two": [2], "axis": [0]}
+
+    def model(layout):
+        nodes = [
+            applied("Shape", "X", "batch", start=1 - layout, end=2 - layout),
+            applied("Concat", "layers batch units", "sizes", axis=0),
+            applied("Expand", "V sizes", "all"),
+            applied("Slice", "all one two axis", "own"),
+            applied("Transpose", "own", "initial_h", perm=[layout, 1 - layout, 2]),
+        ]
+        return node_model("GRU", tensors, before=nodes, layout=layout)
+
+    x = noise(3, 2, 5)
+    expected = joined(runtime_outputs(model(0), {"X": x})[0])
+    assert_close(run(tmp_path, saved(tmp_path, model(layout)), x, "--time-major"), expected)
+
+
 def test_a_state_that_cannot_be_folded_is_not_taken_for_zero(tmp_path):
     tensors, x = weights("GRU") | {"V": noise(1, 2, 4)}, noise(3, 2, 5)
     model = node_model("GRU", tensors, before=[applied("Tanh", "V", "initial_h")])
