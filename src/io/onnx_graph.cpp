@@ -99,6 +99,8 @@ void Graph::add_nodes(const std::vector<View>& messages, Scope& scope, const Att
   std::vector<View> subgraphs;
   std::vector<std::pair<const Node*, View>> calls;
   for (const View message : messages) {
+    if (std::ssize(nodes_) >= kMaxOnnxNodes)
+      fail("it is past the limit of {} nodes", kMaxOnnxNodes);
     allowance_.spend(sizeof(Node));
     NodeProto proto = parse_node(message, allowance_);
     Node& node = nodes_.emplace_back(Node{.name = proto.name,

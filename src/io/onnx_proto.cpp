@@ -55,6 +55,9 @@ class Fields {
 
   template <class T>
   void keep(std::vector<T>& list, T value) {
+    constexpr int64_t kMost = std::is_arithmetic_v<T> ? kMaxOnnxNumbers : kMaxOnnxNodes;
+    if (std::ssize(list) == kMost)
+      fail("a list in its graph is past the limit of {} entries", kMost);
     allowance_.spend(std::is_arithmetic_v<T> ? 2 * sizeof(T) : kKeptBytes);
     list.push_back(value);
   }

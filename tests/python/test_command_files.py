@@ -172,6 +172,7 @@ def test_large_files_under_a_memory_cap(tmp_path):
         ((start, size - 1), "truncated"),
         ((struct.pack("<Q", 1 << 31) + b"{", 3 << 30), "the limit is"),
         (too_large, "memory"),
+        ((b"\x3a\x80\x80\x80\x20" + b"\x0a\x00" * (1 << 25), 5 + (1 << 26)), "past the limit"),
         ((b"", 2 << 30), "neither safetensors nor"),
         ((b"\x08\x08\x3a\xff\xff\xff\xff\x06", 3 << 29), "truncated"),
         ((b"\x08\x08\x3a\x80\x80\x80\x80\x10", (1 << 32) + 8), "ONNX's limit"),
