@@ -42,5 +42,5 @@ def corpus():
 @pytest.fixture(autouse=True)
 def seeded_full_precision(monkeypatch):
     torch.manual_seed(0)
-    torch.set_num_threads(2)
+    torch.set_num_threads(1)  # The tensors are small, and PyTorch's idle threads spin.
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)

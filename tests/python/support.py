@@ -96,10 +96,10 @@ def random_input(device, steps=STEPS, batch=BATCH, width=INPUT, dtype=torch.floa
     return torch.randn(steps, batch, width).to(device, dtype).requires_grad_()
 
 
-def _step(twin, weights, x, h, c, factors):
-    w_ih, w_hh, *others = weights
+def _step(twin, weights, projected, h, c, factors):
+    _, w_hh, *others = weights
     b_ih, b_hh = others[:2] if twin.bias else (0, 0)
-    from_x, from_h = w_ih @ x + b_ih, w_hh @ (h * factors) + b_hh
+    from_x, from_h = projected + b_ih, w_hh @ (h * factors) + b_hh
     if twin.mode == "LSTM":
         i, f, g, o = (from_x + from_h).view(4, -1)
         c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
@@ -131,15 +131,16 @@ def step_loop(twin, x, hx=None, lengths=None, mask=None, resets=None, between=()
         cells = x.new_zeros(steps, batch, directions, twin.hidden_size)
         for direction in range(directions):
             index = layer * directions + direction
+            weights = twin.all_weights[index]
             for row in range(batch):
-                h, c, inputs = h0[index, row], c0[index, row], x[:, row].unbind()
+                h, c, projected = h0[index, row], c0[index, row], x[:, row] @ weights[0].T
                 factors = 1 if recurrent is None else recurrent[index, row]
                 order = range(steps if lengths is None else int(lengths[row]))
                 for step in reversed(order) if direction else order:
                     if resets is not None and resets[step, row]:
                         h, c = torch.zeros_like(h), torch.zeros_like(c)
                     if mask is None or mask[step, row]:
-                        h, c = _step(twin, twin.all_weights[index], inputs[step], h, c, factors)
+                        h, c = _step(twin, weights, projected[step], h, c, factors)
                         y[step, row, direction], cells[step, row, direction] = h, c
                 final_h[index, row], final_c[index, row] = h, c
         x = y.flatten(2)

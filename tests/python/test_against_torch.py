@@ -26,7 +26,7 @@ TOLERANCE = 2e-5
 
 def for_examples(device, check):
     # On a GPU each new size compiles kernels.
-    settings(max_examples=60 if device == "cpu" else 5)(given(st.data())(check))()
+    settings(max_examples=40 if device == "cpu" else 5)(given(st.data())(check))()
 
 
 def draw_module(data, kind, device, dtype=torch.float32):

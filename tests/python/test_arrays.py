@@ -94,7 +94,8 @@ def test_arrays_are_shared_and_kept_alive():
     tensor = torch.zeros(3)
     count = sys.getrefcount(tensor)
     rondo.asarray(tensor)[1] = 7
-    assert tensor.tolist() == [0, 7, 0] and sys.getrefcount(tensor) == count
+    assert sys.getrefcount(tensor) == count
+    assert tensor.tolist() == [0, 7, 0]
 
 
 def test_what_numpy_cannot_hold_is_a_tensor(device):

@@ -196,11 +196,14 @@ def test_the_operator_keeps_its_contract(device):
     assert set(report.values()) == {"SUCCESS"}
 
 
+TORCHSCRIPT = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="TorchScript is gone")
+
+
 @pytest.mark.parametrize(
     "trace",
     [
-        lambda model, x: torch.jit.trace(model, x),
-        lambda model, x: torch.jit.script(model),
+        pytest.param(lambda model, x: torch.jit.trace(model, x), marks=TORCHSCRIPT),
+        pytest.param(lambda model, x: torch.jit.script(model), marks=TORCHSCRIPT),
         lambda model, x: torch.export.export(model, (x,)).module(),
         lambda model, x: torch.fx.symbolic_trace(model),
         lambda model, x: make_fx(model)(x),

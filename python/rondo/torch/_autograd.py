@@ -51,15 +51,10 @@ def _gradients(ctx: Any, upstream: Outputs, wanted: Sequence[bool]) -> list[Any]
         return _plain_gradients(ctx.config, inputs, upstream, wanted)
     if _context.is_observed():
         return _operators.backward(ctx.config, inputs, tape, upstream, wanted)
-    for gradient in upstream:
-        if gradient is None:
-            continue
-        # `is_grads_batched` passes tensors without storage.
-        if type(gradient) is not Tensor or not torch._C._has_storage(gradient):
-            return _plain_gradients(ctx.config, inputs, upstream, wanted)
-        # Their memory does not hold their values. An operator's arguments are resolved.
-        if gradient.is_neg() or gradient._is_zerotensor():
-            return _operators.backward(ctx.config, inputs, tape, upstream, wanted)
+    # `is_grads_batched` passes tensors without storage.
+    if not all(g is None or (type(g) is Tensor and torch._C._has_storage(g)) for g in upstream):
+        return _plain_gradients(ctx.config, inputs, upstream, wanted)
+    upstream = [_kernels.resolved(gradient) for gradient in upstream]
     return _kernels.backward(ctx.config, inputs, tape, upstream, wanted)
 
 

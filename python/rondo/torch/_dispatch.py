@@ -33,9 +33,10 @@ def run(config: Config, inputs: Inputs) -> Outputs:
         inputs = (*inputs[:SEED], seed, *inputs[FIRST_WEIGHT:])
     tensors = [tensor for tensor in inputs if tensor is not None]
     train = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    # The memory of a lazily negated view does not hold its values; an operator resolves it.
-    if observed or any(map(Tensor.is_neg, tensors)):
+    if observed:
         return _operators.forward(config, inputs, train)
+    if any(map(Tensor.is_neg, tensors)):
+        inputs = [_kernels.resolved(tensor) for tensor in inputs]
     if train:
         return _autograd.Layers.apply(config, *inputs)
     return _kernels.forward(config, inputs, train=False)[0]

@@ -65,6 +65,13 @@ def empty_gradients(inputs: Inputs, wanted: Sequence[bool]) -> list[Any]:
     ]
 
 
+def resolved(tensor: Tensor | None) -> Tensor | None:
+    """PyTorch negates and zeroes some tensors lazily; the kernels need their values in memory."""
+    if tensor is not None and (tensor.is_neg() or tensor._is_zerotensor()):
+        return tensor.resolve_neg() if tensor.is_neg() else torch.zeros_like(tensor)
+    return tensor
+
+
 @functools.cache
 def _allocator(index: int) -> Callable[[int], Tensor]:
     return functools.partial(torch.empty, dtype=torch.uint8, device=torch.device("cuda", index))
