@@ -17,6 +17,9 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(rondo_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN rondo ${sources})
+# nanobind optimises for size, which suits all but the files that every layer call runs through.
+set_source_files_properties(native/arrays.cpp native/framework_calls.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 set_target_properties(rondo_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(rondo_native PRIVATE rondo fmt::fmt)

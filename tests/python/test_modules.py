@@ -15,7 +15,7 @@ from support import CELLS, LAYERS, assert_match, assert_same_bits, flatten, rand
 
 
 def ran_on_kernels(module):
-    return module(random_input("cpu"))[0].grad_fn.name() == "LayersBackward"
+    return type(module(random_input("cpu"))[0].grad_fn).__name__ == "LayersBackward"
 
 
 @pytest.mark.parametrize("kind", LAYERS + CELLS)

@@ -8,12 +8,9 @@ import warnings
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.autograd import forward_ad
 
 from rondo import _native
-
-ORDINARY_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
 
 @torch.compiler.assume_constant_result

@@ -9,6 +9,7 @@ from rondo.torch import _autograd, _context, _kernels, _operators, _plain
 from rondo.torch._call import FIRST_CONTROL, FIRST_WEIGHT, SEED, Config, Inputs, Outputs
 
 _KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_ORDINARY_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
 
 def run(config: Config, inputs: Inputs) -> Outputs:
@@ -19,10 +20,9 @@ def run(config: Config, inputs: Inputs) -> Outputs:
         x = inputs[0]
     if _context.is_transformed() or _context.is_exporting():
         return _plain.run(config, inputs)
+    tensors = [tensor for tensor in inputs if tensor is not None]
     observed = _context.is_observed()
-    if not _has_kernels(x) or not (
-        observed or _context.ORDINARY_TYPES.issuperset(map(type, inputs))
-    ):
+    if not _has_kernels(x) or not (observed or _ORDINARY_TYPES.issuperset(map(type, tensors))):
         if not observed:
             _check_host_lengths(inputs[FIRST_CONTROL], x.shape[0])
         return _plain.run(config, inputs)
@@ -31,8 +31,7 @@ def run(config: Config, inputs: Inputs) -> Outputs:
         # Drawn on the device, so that each replay of a CUDA graph gets a new one.
         seed = torch.randint(1 << 62, (1,), device=x.device)
         inputs = (*inputs[:SEED], seed, *inputs[FIRST_WEIGHT:])
-    tensors = [tensor for tensor in inputs if tensor is not None]
-    train = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    train = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
     if observed:
         return _operators.forward(config, inputs, train)
     if any(map(Tensor.is_neg, tensors)):

@@ -104,8 +104,7 @@ class _Layers(DropIn, nn.RNNBase):
             h0, c0 = (None if state is None else state.unsqueeze(1) for state in (h0, c0))
         elif self.batch_first:
             x = x.transpose(0, 1)
-        if h0 is not None or c0 is not None:
-            self._check_states(x, h0, c0)
+        self._check_states(x, h0, c0)
         y, h, c, cells = outputs = self._run(x, h0, c0, controls, return_cells)
         if rank == 2:
             return [None if tensor is None else tensor.squeeze(1) for tensor in outputs]
@@ -114,6 +113,8 @@ class _Layers(DropIn, nn.RNNBase):
         return outputs
 
     def _check_states(self, x: Tensor, h0: Tensor | None, c0: Tensor | None) -> None:
+        if h0 is None and c0 is None:
+            return
         states, batch = self.num_layers * (2 if self.bidirectional else 1), x.shape[1]
         check_state("hidden", h0, (states, batch, self.proj_size or self.hidden_size), x)
         check_state("cell", c0, (states, batch, self.hidden_size), x)
