@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import onnxruntime
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 
 import rondo.torch
@@ -183,6 +185,24 @@ def test_compiling_cells_float64_and_vmap():
     mapped = torch.vmap(lambda x: module(x)[0], in_dims=1, out_dims=1)
     assert_match(compiled(mapped)(x), module(x)[0])
     assert_match(compiled(module.double())(x.double()), torch_twin(module)(exact(x)), 1e-12)
+
+
+def test_compiling_around_a_packed_sequence():
+    def run(layer, x):
+        packed = pack_padded_sequence(x, [5, 12, 1, 7], enforce_sorted=False)
+        return pad_packed_sequence(layer(packed)[0])[0]
+
+    torch.compiler.reset()
+    module, x = LSTM(8, 16), random_input("cpu")
+    assert_match(
+        torch.compile(run, backend="aot_eager")(module, x), run(torch_twin(module), exact(x))
+    )
+
+
+def test_compiling_on_another_thread():
+    module, x = GRU(8, 16), random_input("cpu")
+    with ThreadPoolExecutor() as pool:
+        assert_same_bits(pool.submit(compiled(module), x).result(), module(x))
 
 
 def test_the_operator_keeps_its_contract(device):

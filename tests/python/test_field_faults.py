@@ -51,8 +51,10 @@ def test_lengths_on_the_device(device, dtype):
     module, x = LSTM(INPUT, HIDDEN, bidirectional=True).to(device), random_input(device)
 
     def run(lengths):
-        y, state = module(x, lengths=lengths)
-        return y, state, torch.autograd.grad(y.square().sum(), [x, *module.parameters()])
+        y, (h, _) = module(x, lengths=lengths)
+        gradients = torch.autograd.grad(y.square().sum(), [x, *module.parameters()])
+        # A graph that lived on would tie the parameters to the default stream, and break capture.
+        return y.detach(), h.detach(), gradients
 
     expected, lengths = run([3, 12, 7, 1]), torch.tensor([3, 12, 7, 1], dtype=dtype, device=device)
     # Capture fails on any wait for the device, in PyTorch or in rondo.

@@ -117,6 +117,15 @@ def test_attributes_are_read_at_each_call():
     assert_same_bits(module(x)[0], module(2 * x)[0])
 
 
+@pytest.mark.parametrize("names", [["bias_ih"], ["bias_hh"], ["bias_ih", "bias_hh"]])
+def test_a_cell_uses_the_biases_that_it_is_given(names):
+    cell, x = nn.GRUCell(8, 16, bias=False), torch.randn(4, 8)
+    for name in names:
+        setattr(cell, name, nn.Parameter(torch.randn(48)))
+    expected = cell(x)
+    assert_match(convert(cell)(x), expected)
+
+
 def test_dropout_applies_without_gradients(device):
     module, x = GRU(8, 16, 2, dropout=0.5).to(device), random_input(device)
     torch.manual_seed(1)

@@ -8,28 +8,29 @@ from rondo.torch import _context, _dispatch
 from rondo.torch._call import Config
 from rondo.torch._dropin import DropIn, check_state
 
-_MATRICES = ("weight_ih", "weight_hh")
-_MATRICES_AND_BIASES = (*_MATRICES, "bias_ih", "bias_hh")
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _Cell(DropIn, nn.RNNCellBase):
     def _step(self, cell: str, x: Any, hx: Any) -> Any:
         if not isinstance(x, Tensor):
             return self._trace_as_leaf(x, hx)
+        # As in PyTorch, the tensors decide whether there is a bias, and not `self.bias`.
+        weights = [weight for weight in self._current_weights(_WEIGHTS) if weight is not None]
+        bias, lone_bias = len(weights) == 4, len(weights) == 3
         # Under autocast PyTorch's cell casts the weights once for a whole loop of steps, where we
         # would make, and keep for backward, a copy at every step.
-        if _context.is_exporting() or _dispatch.is_autocast(x):
+        if lone_bias or _context.is_exporting() or _dispatch.is_autocast(x):
             return super().forward(x, hx)
 
         is_lstm = cell == "lstm"
         h0, c0 = (hx[0], hx[1]) if is_lstm and hx is not None else (hx, None)
-        if any(t is not None and t.dim() not in (1, 2) for t in (x, h0, c0)):
-            raise ValueError(f"{type(self).__name__}: Expected input and hx to be 1D or 2D")
+        for tensor in (x, h0, c0):
+            if tensor is not None and tensor.dim() not in (1, 2):
+                raise ValueError(f"{type(self).__name__}: Expected input and hx to be 1D or 2D")
         batched = x.dim() == 2
         if not batched:
             x, h0, c0 = (None if t is None else t.unsqueeze(0) for t in (x, h0, c0))
-        bias = bool(self.bias)
-        weights = self._current_weights(_MATRICES_AND_BIASES if bias else _MATRICES)
         batch, width = x.shape
         if width != self.input_size:
             raise RuntimeError(

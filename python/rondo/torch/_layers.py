@@ -79,6 +79,7 @@ class _Layers(DropIn, nn.RNNBase):
         state = (h, c) if is_lstm else h
         return (y, state, cells) if return_cells else (y, state)
 
+    @torch.compiler.disable  # Its shapes depend on the values of `batch_sizes`.
     def _run_packed(self, input: PackedSequence, h0: Any, c0: Any, return_cells: bool) -> Outputs:
         if input.data.dim() != 2:
             raise RuntimeError(f"input must have 2 dimensions, got {input.data.dim()}")
