@@ -4,3 +4,22 @@ set_property(SOURCE cpu/map_kernels.cpp TARGET_DIRECTORY rondo
 if(RONDO_ONE_CPU_TARGET)
   target_compile_definitions(rondo PRIVATE RONDO_ONE_CPU_TARGET)
 endif()
+
+file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  cells/*.h cuda/kernels/*)
+list(APPEND device_headers core/chain.h core/integers.h core/map_op.h core/philox.h)
+set(embedded "")
+foreach(header ${device_headers})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} text)
+  string(APPEND embedded "{\"${header}\", R\"embedded(${text})embedded\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded_files.cpp @ONLY CONTENT [[
+#include "cuda/compiler.h"
+
+std::span<const rondo::cuda::EmbeddedFile> rondo::cuda::embedded_files() {
+  static constexpr EmbeddedFile kFiles[] = {@embedded@};
+  return kFiles;
+}
+]])
+target_sources(rondo PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)

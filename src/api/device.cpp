@@ -6,6 +6,7 @@
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 #include "cuda/backend.h"
+#include "cuda/libraries.h"
 
 namespace rondo {
 namespace {

@@ -53,6 +53,8 @@ CellIndex index_of(const Spec& spec) {
 
 const CellInfo& cell_info(const Spec& spec) { return kCells[index_of(spec)]; }
 
+const CellInfo& cell_info(int index) { return kCells[index]; }
+
 RowLayout row_layout(const Spec& spec, int alignment) {
   const CellInfo& cell = cell_info(spec);
   const int hidden = static_cast<int>(spec.hidden);

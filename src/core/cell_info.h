@@ -29,6 +29,7 @@ struct CellInfo {
 };
 
 const CellInfo& cell_info(const Spec& spec);
+const CellInfo& cell_info(int index);
 
 // A phase's matrix is [gates * units, depth].
 inline int64_t phase_units(const Spec& spec, cells::Phase phase) {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -120,6 +121,12 @@ void* open_library(const std::string& path, bool only_if_loaded) {
 
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 
+std::string folder_of_symbol(void* symbol) {
+  Dl_info info{};
+  if (dladdr(symbol, &info) == 0 || info.dli_fname == nullptr) return {};
+  return std::filesystem::path(info.dli_fname).parent_path();
+}
+
 std::string user_cache_folder() {
   if (std::string folder = environment("XDG_CACHE_HOME"); !folder.empty()) return folder;
   if (const std::string home = environment("HOME"); !home.empty()) return home + "/.cache";
@@ -135,6 +142,15 @@ std::optional<std::string> read_file(const std::string& path, int64_t most_bytes
   std::string contents(size, '\0');
   if (!file.seekg(0).read(contents.data(), size)) return {};
   return contents;
+}
+
+std::shared_ptr<void> lock_file(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
+  FILE* file = std::fopen(path.c_str(), "ae");
+  if (file == nullptr) return {};
+  flock(fileno(file), LOCK_EX);
+  return {file, std::fclose};
 }
 
 bool publish_file(const std::string& path, std::string_view contents) {

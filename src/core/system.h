@@ -30,10 +30,13 @@ bool enable_tile_registers();
 // Null if it cannot be opened. With `only_if_loaded`, null unless the process already has it.
 void* open_library(const std::string& path, bool only_if_loaded = false);
 void* find_symbol(void* library, const char* name);
+std::string folder_of_symbol(void* symbol);
 
 std::string user_cache_folder();
 // Nothing if the file is missing, unreadable or longer than `most_bytes`.
 std::optional<std::string> read_file(const std::string& path, int64_t most_bytes);
+// Other processes that ask for the same file wait until the result is dropped. Null on failure.
+std::shared_ptr<void> lock_file(const std::string& path);
 // Readers see the old file or the whole new one. Makes the folders. Returns whether it worked.
 bool publish_file(const std::string& path, std::string_view contents);
 

@@ -1,23 +1,82 @@
 #include "cuda/backend.h"
 
+#include "cuda/chains.h"
+#include "cuda/tensor_ops.h"
+
 namespace rondo::cuda {
 namespace {
-[[noreturn]] void refuse() { fail("cuda: {}", why_unavailable(0)); }
+
+// A card that drives a display ends launches after about two seconds, and the projected input of a
+// chunk is the bulk of the workspace.
+constexpr int64_t kLongestChunk = 2048;
+constexpr int64_t kLargestProjection = int64_t{512} << 20;
+
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(Gpu& gpu) : gpu_(gpu) {}
+
+  std::shared_ptr<void> allocate(int64_t bytes, std::optional<Stream> stream) override {
+    return gpu_.allocate(bytes, stream);
+  }
+  void upload(const Call& call, const void* host, void* device, int64_t bytes) override {
+    cuda::upload(call, host, device, bytes);
+  }
+  void download(const Call& call, const void* device, void* host, int64_t bytes) override {
+    const Gpu::Scope scope(gpu_);
+    check(driver().cuMemcpyAsync(host, device, bytes, call.stream.handle), "copying from the GPU");
+    gpu_.synchronize(call.stream);
+  }
+
+  void map(Call& call, const Map& map) override { cuda::map(call, map); }
+  void gemm(Call& call, const Gemm& gemm) override { cuda::gemm(call, gemm); }
+  void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
+    cuda::sum_rows(call, in, out, accumulate);
+  }
+  void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) override {
+    cuda::make_flags(call, sources, flags);
+  }
+
+  // Kernels read the weights straight into registers.
+  PackedWeights freeze(const Spec& /*spec*/, const Weights& /*weights*/, DType /*matrices*/,
+                       Tensor& /*storage*/) override {
+    return {};
+  }
+
+  Schedule prepare(Call& call, Problem& problem, const Weights& /*weights*/) override {
+    gpu_.raise_timeout();
+    const auto plan = choose(gpu_, problem, call.tf32);
+    int64_t steps = kLongestChunk;
+    if (problem.pass == Pass::forward && plan->candidate.tiling.input == 0) {
+      const int64_t step_bytes = problem.batch * plan->row.extra_dgate * size_of(problem.dtype);
+      steps = std::clamp<int64_t>(kLargestProjection / step_bytes, 4, steps);
+    }
+    const int overlap_steps = plan->candidate.overlap_steps;
+    if (overlap_steps == 0) return {steps};
+    // Even chunks leave no short last wave.
+    const int64_t chunks = ceil_div(problem.planned_steps, std::min<int64_t>(steps, overlap_steps));
+    return {ceil_div(problem.planned_steps, chunks), true};
+  }
+
+  void forward(Call& call, const Problem& problem, const Schedule& /*schedule*/,
+               std::span<ForwardChain> chains) override {
+    run_chains(call, problem, chains);
+  }
+  void backward(Call& call, const Problem& problem, const Schedule& /*schedule*/,
+                std::span<BackwardChain> chains) override {
+    run_chains(call, problem, chains);
+  }
+
+ private:
+  Gpu& gpu_;
+};
+
 }  // namespace
 
-int device_count() { return 0; }
-std::string why_unavailable(int /*device*/) { return "this build has no GPU back end"; }
-void add_library_folders(const std::vector<std::string>& /*folders*/) {}
-Backend& backend(int /*device*/) { refuse(); }
-DeviceInfo describe(int /*device*/) { refuse(); }
-void synchronize(int /*device*/, Stream /*stream*/) { refuse(); }
-std::function<double()> make_timer(int, const std::function<void(Stream)>&, bool) { refuse(); }
-std::vector<Plan> plans(const Workload&, const PlanChoice&) { refuse(); }
-std::vector<CompiledKernel> compile(std::span<const Workload>, const CompileOptions&) { refuse(); }
-std::vector<Plan> tune(const Workload&, const TuneOptions&,
-                       const std::function<double(Pass, const PlanChoice&)>&) {
-  refuse();
+Backend& backend(int device) {
+  static auto* backends = new Memo<int, std::unique_ptr<Backend>>;
+  return **backends->get(device, [&] { return std::make_unique<GpuBackend>(Gpu::get(device)); });
 }
-std::string cache_folder() { return {}; }
+
+void synchronize(int device, Stream stream) { Gpu::get(device).synchronize(stream); }
 
 }  // namespace rondo::cuda

@@ -10,7 +10,6 @@ namespace rondo::cuda {
 // 0 without a driver.
 int device_count();
 std::string why_unavailable(int device);
-void add_library_folders(const std::vector<std::string>& folders);
 
 // These throw if the device is unavailable.
 Backend& backend(int device);

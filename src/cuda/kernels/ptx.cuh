@@ -1,0 +1,109 @@
+// The instructions that CUDA C++ reaches only through its headers. Shared addresses are 32-bit.
+#pragma once
+
+#include "cuda/kernels/scalars.cuh"
+
+namespace rondo::cuda {
+
+extern __shared__ __align__(16) char shared_memory[];
+
+template <class T>
+__forceinline__ T* shared_at(int offset) {
+  return reinterpret_cast<T*>(shared_memory + offset);
+}
+
+__forceinline__ unsigned shared_address(int offset) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared_memory)) + offset;
+}
+
+// sums [16, 8] += a [16, 32 bytes] * b [32 bytes, 8]; T is F16, Bf16, or float for TF32.
+template <class T>
+__forceinline__ void mma(float4& sums, uint4 a, uint2 b) {
+#define RONDO_MMA(shape)                                                                 \
+  asm("mma.sync.aligned." shape " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)                           \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+  if constexpr (kSame<T, F16>) {
+    RONDO_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+  } else if constexpr (kSame<T, Bf16>) {
+    RONDO_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  } else {
+    RONDO_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+  }
+}
+
+// The tensor cores would cut the low bits off instead.
+__forceinline__ unsigned round_to_tf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
+// Global memory that another block reads or writes while this one runs.
+__forceinline__ uint4 peek(const void* from) {
+  uint4 v;
+  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(from)
+               : "memory");
+  return v;
+}
+__forceinline__ void post(void* to, uint4 v) {
+  asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(v.x), "r"(v.y),
+               "r"(v.z), "r"(v.w)
+               : "memory");
+}
+__forceinline__ void post(void* to, unsigned v) {
+  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(v) : "memory");
+}
+
+// Copies `bytes` of a granule and zeroes the rest.
+__forceinline__ void copy_async(unsigned to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+__forceinline__ void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kLeftInFlight>
+__forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kLeftInFlight) : "memory");
+}
+
+// Clusters.
+__forceinline__ unsigned address_in_block(unsigned address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+__forceinline__ void make_barrier(unsigned barrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+__forceinline__ void expect_bytes(unsigned barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+__forceinline__ void wait_for_phase(unsigned barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+      " @!done bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+__forceinline__ void push(unsigned to, uint4 v, unsigned barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, "
+      "[%5];" ::"r"(to),
+      "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(barrier)
+      : "memory");
+}
+__forceinline__ void push(unsigned to, unsigned v, unsigned barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
+      "r"(v), "r"(barrier)
+      : "memory");
+}
+__forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__forceinline__ void arrive_in_cluster_unordered() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+__forceinline__ void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+}  // namespace rondo::cuda

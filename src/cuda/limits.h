@@ -1,0 +1,40 @@
+// What the planner knows of a GPU.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string_view>
+
+namespace rondo::cuda {
+
+constexpr int kMaxClusterBlocks = 16;
+
+struct GpuLimits {
+  int architecture = 0;  // 90 is sm_90
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // For one block.
+  int l2_bytes = 0;
+  // By size: how many clusters are resident at one block a multiprocessor. All 0 without clusters.
+  std::array<int, kMaxClusterBlocks + 1> clusters{};
+
+  auto operator<=>(const GpuLimits&) const = default;
+};
+
+// Typical rates of an architecture. Plans do not follow a card's own clocks, so that one kernel
+// cache serves every card of a kind.
+struct GpuRates {
+  double clocks_per_us;
+  double memory_bytes_per_us;
+  double half_flops_per_clock;  // Of one multiprocessor, in a large product.
+  double f32_flops_per_clock;
+  double mma_slowdown;  // Against an H100's multiprocessor.
+};
+
+GpuRates rates_of(const GpuLimits& limits);
+// Throws for an unknown name.
+GpuLimits named_limits(std::string_view name);
+// What both cards can do.
+GpuLimits common_limits(const GpuLimits& a, const GpuLimits& b);
+
+}  // namespace rondo::cuda

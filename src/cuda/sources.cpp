@@ -1,0 +1,80 @@
+#include "cuda/sources.h"
+
+#include "cuda/kernels/arguments.h"
+
+namespace rondo::cuda {
+namespace {
+
+std::string tiling_text(const Tiling& t) {
+  std::string products;
+  for (const ProductTiling& p : t.product) {
+    products += fmt::format("{{{}, {}, {}, {}, {}}}, ", p.splits, p.pass, p.fetch, p.in_registers,
+                            p.in_shared);
+  }
+  return fmt::format("{{{}, Tier({}), Arithmetic({}), {}, {}, {}, {}, {}, {}, {}, {{{}}}}}",
+                     t.backward, static_cast<int>(t.tier), static_cast<int>(t.arithmetic), t.blocks,
+                     t.warps, t.tile, t.input, t.input_slots, t.ahead, t.chains, products);
+}
+
+}  // namespace
+
+const char* type_name(DType dtype) {
+  constexpr const char* kNames[] = {"float", "F16",       "Bf16",         "double",
+                                    "int",   "long long", "unsigned char"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+Alignment usual_alignment(const Spec& spec, DType dtype) {
+  const auto whole = [&](int64_t width) { return width * size_of(dtype) % kGranuleBytes == 0; };
+  return {whole(spec.state_width()) && whole(spec.hidden),
+          whole(spec.input) && whole(spec.input_width(spec.layers - 1))};
+}
+
+KernelSource chain_source(const Task& task, const RowLayout& row, const Tiling& tiling,
+                          Alignment alignment) {
+  const bool stepwise = tiling.tier == Tier::stepwise;
+  const char* const pass = task.backward ? "backward" : "forward";
+  const char* const chain = task.backward ? "BackwardChain" : "ForwardChain";
+  const Candidate named{.tiling = tiling};
+  return {
+      .name = fmt::format("rondo_{}_{}_{}_{}_{}_h{}", pass, task.info().name,
+                          to_string(task.precision), named.tier(), named.form(), task.hidden),
+      .header = fmt::format("{}.cuh", stepwise ? "stepwise" : pass),
+      .function = fmt::format("{}_{}", pass, stepwise ? "stage" : "chain"),
+      .arguments = stepwise ? fmt::format("StepArguments<{}>", chain)
+                            : fmt::format("ChainArguments<{}, {}>", chain, tiling.chains),
+      .config = fmt::format(
+          "  using Cell = cells::{};\n"
+          "  using Element = {};\n"
+          "  static constexpr int kHidden = {}, kState = {};\n"
+          "  static constexpr Tiling kTiling{};\n"
+          "  static constexpr RowLayout kRow{{{}, {{{}, {}}}, {}, {}, {}, {}, {}}};\n"
+          "  static constexpr bool kExact = {}, kTrain = {}, kMasked = {}, kDropout = {}, "
+          "kCells = {};\n"
+          "  static constexpr bool kAlignedWeights = {}, kAlignedInput = {};\n",
+          task.info().name, type_name(dtype_of(task.precision)), task.hidden, task.state,
+          tiling_text(tiling), row.plane, row.operand[0], row.operand[1], row.tape, row.extra_dgate,
+          row.dattention, row.dgates, row.totals, task.precision == Precision::f32, task.train,
+          task.masked, task.dropout, task.cells, alignment.weights && !stepwise && !task.backward,
+          alignment.input && tiling.input > 0),
+      .threads = stepwise ? kStepThreads : tiling.warps * 32};
+}
+
+KernelSource upload_source() {
+  return {"rondo_upload", "small.cuh", "upload", "UploadArguments", "", kMapThreads};
+}
+
+KernelSource flags_source() {
+  return {"rondo_flags", "small.cuh", "make_flags", "FlagArguments", "", kMapThreads};
+}
+
+KernelSource sum_source(DType in, DType out) {
+  return {"rondo_sum_rows",
+          "small.cuh",
+          "sum_rows",
+          "SumArguments",
+          fmt::format("  using In = {};\n  using Out = {};\n", type_name(in), type_name(out)),
+          1024};
+}
+
+}  // namespace rondo::cuda
