@@ -24,6 +24,9 @@ struct Option {
   bool required = false;
 };
 
+/// Throws what is missing unless `device` can be used.
+void require_usable(Device device);
+
 /// What every command is given.
 struct Context {
   std::optional<Device> named_device;  ///< From --device; it may be unusable.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rondo::cli {
 
@@ -13,10 +14,13 @@ void set_log_level(LogLevel level);
 LogLevel log_level();
 
 // Each writes one whole line, from any thread.
-void print(std::string_view line);   ///< A result.
-void note(std::string_view line);    ///< Hidden by -q.
-void detail(std::string_view line);  ///< Shown by -v.
+void print(std::string_view line);     ///< A result.
+void note(std::string_view line);      ///< Hidden by -q.
+void detail(std::string_view line);    ///< Shown by -v.
+void complain(std::string_view line);  ///< An error.
 
+/// A JSON list of values that are JSON already.
+std::string json_list(const std::vector<std::string>& items);
 /// `text` as a JSON string, quotes included.
 std::string json_string(std::string_view text);
 /// `value` as a JSON number, or null where JSON has none for it.

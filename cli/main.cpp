@@ -14,10 +14,14 @@ std::vector<NamedCommand>& commands() {
   return all;
 }
 
-Device Context::device() const {
-  const Device device = named_device.value_or(Device::cpu());
+void require_usable(Device device) {
   const std::string missing = why_unavailable(device);
   if (!missing.empty()) throw Error("cannot use " + to_string(device) + ": " + missing);
+}
+
+Device Context::device() const {
+  const Device device = named_device.value_or(Device::cpu());
+  require_usable(device);
   return device;
 }
 
@@ -53,6 +57,18 @@ void declare(CLI::App& app, const Option& option) {
   std::visit(add, option.value)->required(option.required);
 }
 
+/// As the parser wants them. benchdnn's levels of verbosity, such as -v5, become -v.
+std::vector<std::string> reversed_arguments(int argc, char** argv) {
+  std::vector<std::string> arguments;
+  for (int i = argc - 1; i > 0; --i) {
+    const std::string_view word = argv[i];
+    const bool is_level =
+        word.starts_with("-v") && word.find_first_not_of("0123456789", 2) > word.size();
+    if (word != "-v0") arguments.emplace_back(is_level ? "-v" : word);
+  }
+  return arguments;
+}
+
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Recurrent layers (LSTM, GRU, RNN) on GPU and CPU", "rondo");
   app.set_version_flag("--version", version());
@@ -68,7 +84,7 @@ int parse_and_run(int argc, char** argv) {
     parser.footer(command->words_help())->allow_extras(!command->words_help().empty());
   }
   try {
-    app.parse(argc, argv);
+    app.parse(reversed_arguments(argc, argv));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kExitGood : kExitBadInput;
   }
@@ -94,9 +110,9 @@ int main(int argc, char** argv) {
     if (std::ferror(stdout) != 0) throw rondo::Error("cannot write to standard output");
     return code;
   } catch (const std::bad_alloc&) {
-    std::fputs("rondo: out of memory\n", stderr);
+    rondo::cli::complain("out of memory");
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "rondo: %s\n", error.what());
+    rondo::cli::complain(error.what());
   }
   return rondo::cli::kExitBadInput;
 }

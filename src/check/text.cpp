@@ -105,12 +105,18 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
+std::string printable(std::string_view text) {
+  std::string shown(text);
+  for (char& c : shown) {
+    if (static_cast<unsigned char>(c) < ' ' || c == 0x7F) c = '?';
+  }
+  return shown;
+}
+
 std::string quote(std::string_view text) {
   constexpr size_t kLongest = 120;
-  std::string shown(text.substr(0, kLongest));
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
-  return fmt::format("\"{}{}\"", shown, text.size() > kLongest ? "..." : "");
+  return fmt::format("\"{}{}\"", printable(text.substr(0, kLongest)),
+                     text.size() > kLongest ? "..." : "");
 }
 
 std::string shell_word(std::string_view text) {

@@ -18,7 +18,9 @@ std::string normalized_text(std::string_view bytes);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string_view trimmed(std::string_view text);
 std::string lower_case(std::string_view text);
-/// `text` in quotes for a message: cut short, and without control characters.
+/// `text` without control characters.
+std::string printable(std::string_view text);
+/// The same in quotes and cut short, for a message.
 std::string quote(std::string_view text);
 /// `text` as one word of a shell command.
 std::string shell_word(std::string_view text);

@@ -1,0 +1,126 @@
+#include <fmt/core.h>
+
+#include "check/checker.h"
+#include "check/suite.h"
+#include "check/text.h"
+#include "check/timing.h"
+#include "console.h"
+#include "plan_report.h"
+#include "selection.h"
+
+namespace rondo::cli {
+namespace {
+
+/// One measurement, as a line of text and as the members of a JSON object.
+struct Row {
+  std::string text;
+  std::string json;
+};
+
+class Bench : public Command {
+ public:
+  std::vector<Option> options() override {
+    return selection_.options(
+        {{"--gemm", &gemm_, "Time matrix products of the shapes MxKxN that follow"},
+         {"--stream", &stream_,
+          "Report the median, 99th and 99.9th percentile of a session's call"},
+         {"--weights", &weights_, "CPU inference: hold the matrices as f16 or bf16"}});
+  }
+  std::string words_help() const override { return Selection::words_help(); }
+
+  int run(const Context& context) override {
+    json_ = context.json;
+    if (gemm_ && (stream_ || !weights_.empty())) {
+      throw Error("--stream and --weights are for layers, not for --gemm");
+    }
+    const int code = gemm_ ? time_products(context) : time_layers(context);
+    if (json_) print(json_list(items_));
+    return code;
+  }
+
+ private:
+  void report(const Row& row) {
+    if (json_) items_.push_back("{" + row.json + "}");
+    json_ ? detail(row.text) : print(row.text);
+  }
+
+  int time_products(const Context& context) {
+    const auto cases = selection_.gemm_cases(context);
+    Progress progress("timing", std::ssize(cases));
+    for (const check::GemmCase& test : cases) {
+      const double time_us = check::time_gemm_us(test);
+      report({fmt::format("{:<20} {:<4} {:>12.2f} us {:>10.1f} GFLOP/s", check::shape_name(test),
+                          to_string(test.precision), time_us, test.gflops(time_us)),
+              fmt::format(
+                  R"("name": "{}", "pass": "gemm", "precision": "{}", "time_us": {}, "gflops": {})",
+                  check::shape_name(test), to_string(test.precision), json_number(time_us),
+                  json_number(test.gflops(time_us)))});
+      progress.advance();
+    }
+    return kExitGood;
+  }
+
+  int time_layers(const Context& context) {
+    check::BenchdnnList list = selection_.cases(context);
+    require_usable(*list.engine);
+    std::optional<DType> weight_dtype;
+    if (!weights_.empty()) weight_dtype = parse_dtype(weights_);
+    if (stream_ || weight_dtype) {
+      const auto trains = [](const check::NamedCase& named) { return named.test.workload.train; };
+      const auto count = static_cast<int64_t>(std::erase_if(list.cases, trains));
+      if (count > 0) list.skipped["training, with --stream or --weights"] = count;
+    }
+    note_skipped(list);
+    check::precompile(tests_of(list));
+
+    int code = kExitGood;
+    Progress progress("timing", std::ssize(list.cases));
+    for (const check::NamedCase& named : list.cases) {
+      try {
+        report(measure(named, weight_dtype));
+      } catch (const Error& error) {
+        complain(fmt::format("{}: {}", named.words, error.what()));
+        code = kExitBadInput;
+      }
+      progress.advance();
+    }
+    return code;
+  }
+
+  Row measure(const check::NamedCase& named, std::optional<DType> weight_dtype) const {
+    const check::Case& test = named.test;
+    Row row{fmt::format("{:<24} {:<5} {:<4}", check::printable(named.name),
+                        check::pass_name(test.workload), to_string(test.workload.precision)),
+            json_identity(named)};
+    if (stream_) {
+      const auto [median_us, p99_us, p999_us, calls] = check::measure_latency(test, weight_dtype);
+      row.text += fmt::format(" median {:>9.2f} us  p99 {:>9.2f} us  p99.9 {:>9.2f} us  {} calls",
+                              median_us, p99_us, p999_us, calls);
+      row.json +=
+          fmt::format(R"(, "time_us": {}, "p99_us": {}, "p999_us": {}, "calls": {})",
+                      json_number(median_us), json_number(p99_us), json_number(p999_us), calls);
+      return row;
+    }
+    const double time_us = check::time_case_us(test, weight_dtype);
+    const std::vector<Plan> plans = check::chosen_plans(test);
+    row.text += fmt::format(" {:>12.2f} us", time_us);
+    row.json += fmt::format(R"(, "time_us": {})", json_number(time_us));
+    if (log_level() == LogLevel::verbose) {
+      row.text += check::describe(plans);
+      row.json += fmt::format(R"(, "plans": {})", json_plans(plans));
+    }
+    return row;
+  }
+
+  Selection selection_;
+  bool gemm_ = false;
+  bool stream_ = false;
+  std::string weights_;
+  bool json_ = false;
+  std::vector<std::string> items_;
+};
+
+const Registration<Bench> kBench("bench", "Times layers or matrix products");
+
+}  // namespace
+}  // namespace rondo::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "check/checker.h"
+#include "console.h"
+
+namespace rondo::cli {
+
+/// What `rondo check` prints: each failure as it comes, and the counts at the end.
+class CheckReport {
+ public:
+  CheckReport(int64_t total, bool json);
+
+  /// `command` repeats the case.
+  void add(const std::string& title, const std::string& command, const check::Outcome& outcome);
+  /// Returns the exit code.
+  int finish(const std::map<std::string, int64_t>& skipped = {});
+
+ private:
+  struct Tally {
+    int64_t passed = 0;
+    int64_t failed = 0;
+    double worst_share = 0;  ///< Of its limit, the largest error of a passing tensor.
+  };
+
+  void print_tallies() const;
+
+  bool json_;
+  bool shows_passes_;
+  Progress progress_;
+  Tally all_;
+  int64_t with_allowance_ = 0;
+  int64_t not_run_ = 0;
+  std::map<std::string, Tally> by_plan_;
+  std::vector<std::string> items_;
+};
+
+}  // namespace rondo::cli

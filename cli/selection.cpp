@@ -1,0 +1,158 @@
+#include "selection.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "check/pattern.h"
+#include "check/suite.h"
+#include "check/text.h"
+#include "console.h"
+
+namespace rondo::cli {
+namespace {
+
+using check::NamedCase;
+
+void require_one_of(const char* option, const std::string& value, const std::string& choices) {
+  if (value.empty() || std::ranges::count(check::split(choices, ' '), value) > 0) return;
+  throw Error(fmt::format("{} is {}; it needs one of: {}", option, check::quote(value), choices));
+}
+
+/// A row trains as a framework does: from dy alone, into gradients of the tensors' own types.
+NamedCase case_of(const check::NamedWorkload& row, const std::string& suite, int64_t number) {
+  return {row.name,
+          fmt::format("--suite {} --row {}", check::shell_word(suite), number),
+          {.workload = row.workload, .dh = false, .dc = false}};
+}
+
+}  // namespace
+
+std::vector<Option> Selection::options(std::vector<Option> own) {
+  const std::vector<Option> shared{
+      {"--suite", &suite_, "A table of layers (tabs, commas or semicolons)"},
+      {"--row", &row_, "Only this row of the suite, counted from 1"},
+      {"--match", &match_, "Only layers whose name holds this; . .* ^ $ | work as usual"},
+      {"--precision", &precisions_, "A list from f32, tf32, f16 and bf16"},
+      {"--threads", &threads_, "CPU threads of a call"},
+      {"--tier", &plan_.tier, "Prefer GPU plans of this tier: block, cluster, grid or stepwise"},
+      {"--form", &plan_.form, "Prefer GPU plans of this form: fma or mma"},
+      {"--gpu", &plan_.gpu, "Plan within a card's limits: h100, a100, rtx4090 or t4"},
+      {"--rank", &plan_.rank, "Take this place in the ranking of plans, counted from 0"}};
+  own.insert(own.end(), shared.begin(), shared.end());
+  return own;
+}
+
+std::string Selection::words_help() {
+  return "Layers are given as for oneDNN's benchdnn: options with =, then descriptors.\n"
+         "  --alg=VANILLA_LSTM --prop=FWD_I,BWD_DW --cfg=f32,bf16 l2t100mb8sic256slc80\n"
+         "  --batch=FILE";
+}
+
+bool Selection::picks_layers(const Context& context) const {
+  return !context.words.empty() || !suite_.empty() || row_ > 0 || !match_.empty() ||
+         !precisions_.empty() || threads_ > 0;
+}
+
+PlanChoice Selection::plan(Device device, bool allows_all_tiers) const {
+  if (!device.is_cuda()) {
+    if (!plan_.gpu.empty() || plan_.tier == "all") {
+      throw Error("--gpu and --tier all need --device cuda");
+    }
+    return plan_;
+  }
+  require_one_of("--tier", plan_.tier,
+                 fmt::format("block cluster grid stepwise{}", allows_all_tiers ? " all" : ""));
+  require_one_of("--form", plan_.form, "fma mma");
+  return plan_;
+}
+
+std::vector<Precision> Selection::precisions() const {
+  std::vector<Precision> all;
+  if (precisions_.empty()) return all;
+  for (const std::string& name : check::split(precisions_, ','))
+    all.push_back(parse_precision(name));
+  return all;
+}
+
+check::BenchdnnList Selection::cases(const Context& context, Device fallback) const {
+  check::BenchdnnList list = check::read_benchdnn(context.words);
+  for (const std::string& text : list.notes) note(text);
+  if (suite_.empty() && row_ > 0) throw Error("--row needs --suite");
+  if (!suite_.empty()) {
+    const auto rows = check::read_suite(suite_);
+    if (row_ > std::ssize(rows)) {
+      throw Error(fmt::format("--row is {}; {} has {} rows", row_, suite_, rows.size()));
+    }
+    for (int64_t number = 1; number <= std::ssize(rows); ++number) {
+      if (row_ == 0 || row_ == number)
+        list.cases.push_back(case_of(rows[number - 1], suite_, number));
+    }
+  }
+  if (list.cases.empty() && list.skipped.empty()) {
+    throw Error(
+        "no layer is given; it needs a descriptor such as t100mb8sic256, --batch=FILE or --suite");
+  }
+
+  const Device device = context.named_device.value_or(list.engine.value_or(fallback));
+  const PlanChoice choice = plan(device);
+  const check::Pattern pattern(match_);
+  const std::vector<Precision> wanted = precisions();
+  std::string shared_words = " --device " + to_string(device) + check::plan_options(choice);
+  if (threads_ > 0) shared_words += fmt::format(" --threads {}", threads_);
+  std::vector<NamedCase> chosen;
+  for (NamedCase& named : list.cases) {
+    if (!pattern.found_in(named.name)) continue;
+    named.words += shared_words;
+    named.test.workload.device = device;
+    named.test.workload.threads = threads_;
+    named.test.plan = choice;
+    if (wanted.empty()) chosen.push_back(named);
+    for (const Precision precision : wanted) {
+      chosen.push_back(named);
+      chosen.back().words += " --precision " + to_string(precision);
+      chosen.back().test.workload.precision = precision;
+    }
+  }
+  if (chosen.empty() && !list.cases.empty()) throw Error("no name matches " + check::quote(match_));
+  list.cases = std::move(chosen);
+  list.engine = device;
+  return list;
+}
+
+std::vector<check::GemmCase> Selection::gemm_cases(const Context& context) const {
+  if (context.words.empty() || !suite_.empty() || !match_.empty()) {
+    throw Error("--gemm takes shapes of the form MxKxN, such as 128x64x256, and no layers");
+  }
+  std::vector<check::GemmCase> all;
+  for (const std::string& word : context.words) {
+    check::GemmCase test = check::parse_gemm_shape(word);
+    test.device = context.device();
+    test.threads = threads_;
+    for (const Precision precision :
+         precisions_.empty() ? std::vector{test.precision} : precisions()) {
+      test.precision = precision;
+      all.push_back(test);
+    }
+  }
+  return all;
+}
+
+std::vector<check::Case> tests_of(const check::BenchdnnList& list) {
+  std::vector<check::Case> tests;
+  for (const NamedCase& named : list.cases) tests.push_back(named.test);
+  return tests;
+}
+
+void note_skipped(const check::BenchdnnList& list) {
+  for (const auto& [reason, count] : list.skipped)
+    note(fmt::format("skipped {}: {}", count, reason));
+}
+
+std::string json_identity(const NamedCase& named) {
+  const Workload& workload = named.test.workload;
+  return fmt::format(R"("name": {}, "pass": "{}", "precision": "{}")", json_string(named.name),
+                     check::pass_name(workload), to_string(workload.precision));
+}
+
+}  // namespace rondo::cli

@@ -1,0 +1,44 @@
+// Holds results to the precision table. docs/cli.md states the rules and the allowances.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "check/call.h"
+
+namespace rondo::check {
+
+/// The promised relative L2 error.
+double tolerance(Precision precision, bool is_gradient);
+/// The precision that `call` is held to on `device`: a CPU computes tf32 in f32.
+Precision promised_precision(const Call& call, Device device);
+
+struct Comparison {
+  std::string name;
+  double error = 0;  ///< Relative L2; not finite if an element is not.
+  double limit = 0;  ///< The tolerance, or what an allowance made of it.
+  Dims worst_index;  ///< Of the first faulty element, or else of the one that is furthest off.
+  double expected = 0;
+  double actual = 0;
+  std::string allowance;  ///< The one that raised the limit, if any.
+  std::string fault;      ///< Empty if it passed.
+
+  bool passed() const { return fault.empty(); }
+};
+
+/// One line: the name, the error, its limit, the worst element and the fault.
+std::string to_string(const Comparison& comparison);
+bool all_passed(const std::vector<Comparison>& comparisons);
+
+/// Compares one tensor, with no allowance. `actual` must be NaN just where `expected` is.
+Comparison compare(std::string name, const Tensor& actual, const Tensor& expected,
+                   double tolerance);
+
+/// Compares every tensor of `expected`, which is `reference(call)`, and applies the allowances to
+/// those that need one.
+std::vector<Comparison> verify(const Call& call, Precision precision, const Results& actual,
+                               const Results& expected, int threads = 1);
+/// The same, for results that lie on the device of `call.x`.
+std::vector<Comparison> verify(const Call& call, const Results& actual);
+
+}  // namespace rondo::check

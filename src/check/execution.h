@@ -1,0 +1,40 @@
+#pragma once
+
+#include "check/compose.h"
+#include "check/placement.h"
+
+namespace rondo::check {
+
+/// A case made ready on its device. After a first run, `run` allocates nothing that it need not.
+class Execution {
+ public:
+  enum class Workspace : uint8_t { kept, poisoned };
+
+  /// `call` is on the host, as `make_call` gives it.
+  Execution(const Case& test, const Call& call, Workspace workspace = Workspace::poisoned);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+
+  /// Forward, then backward if the call has one. It does not wait for a GPU.
+  void run(Stream stream = {});
+
+  const Call& call() const { return call_; }
+  const Results& results() const { return results_; }
+  Results host_results() const;
+  std::vector<std::string> overrun_outputs() const { return placement_.overrun_outputs(); }
+
+ private:
+  void allocate_output(const Case& test);
+  void allocate_gradients(const Case& test);
+  Passes allocating_passes();
+  Passes model_passes();
+
+  Placement placement_;
+  Call call_;
+  Results results_;
+  Tensor workspace_;
+  Stream stream_;
+  Passes passes_;
+};
+
+}  // namespace rondo::check
