@@ -1,6 +1,7 @@
 // The reference's own f64 matrices and product.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
