@@ -9,6 +9,7 @@ option(RONDO_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RONDO_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RONDO_BUILD_BENCH "Build the comparisons with peers" OFF)
 option(RONDO_BUILD_PYTHON "Build the Python module" OFF)
+option(RONDO_INSTALL "Install the library, its headers and the command" ${PROJECT_IS_TOP_LEVEL})
 option(RONDO_WERROR "Treat warnings as errors" OFF)
 option(RONDO_ONE_CPU_TARGET "Compile the CPU kernels for AVX2 or NEON alone (for sanitizers)" OFF)
 set(RONDO_CORPUS_DIR ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH
@@ -24,6 +25,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(cmake/dependencies.cmake)
 
 add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${RONDO_WERROR}>:-Werror>)
+# A project that adds this one and names no build type should not get slow kernels.
+add_compile_options($<$<STREQUAL:$<CONFIG>,>:-O3>)
 # For code whose speed does not matter: it compiles several times sooner.
 set(RONDO_QUICK_TO_COMPILE -O0)
 
@@ -35,12 +38,16 @@ target_include_directories(rondo
   PRIVATE src)
 add_subdirectory(src)
 
+enable_testing()
 foreach(part CLI:cli EXAMPLES:examples BENCH:bench PYTHON:python TESTS:tests)
   string(REPLACE ":" ";" part ${part})
   list(GET part 0 flag)
   list(GET part 1 folder)
-  if(RONDO_BUILD_${flag} AND EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    enable_testing()
+  if(RONDO_BUILD_${flag})
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(RONDO_INSTALL)
+  include(cmake/install.cmake)
+endif()

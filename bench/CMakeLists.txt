@@ -35,8 +35,10 @@ function(find_peer name header)
   if(${name}_INCLUDE_DIR AND ${name}_LIBRARY)
     add_library(peer::${name} INTERFACE IMPORTED)
     target_include_directories(peer::${name} INTERFACE ${${name}_INCLUDE_DIR})
-    # A peer from conda brings a newer C++ library than the linker sees.
-    target_link_libraries(peer::${name} INTERFACE ${${name}_LIBRARY} -Wl,--allow-shlib-undefined)
+    # A peer from conda brings newer C++ and OpenMP libraries, which are meant to hide the system's.
+    cmake_path(GET ${name}_LIBRARY PARENT_PATH folder)
+    target_link_libraries(peer::${name} INTERFACE
+      "-Wl,${${name}_LIBRARY},-rpath,${folder},--allow-shlib-undefined")
   endif()
 endfunction()
 
@@ -56,3 +58,13 @@ add_benchmark(bench_cpu_onednn SOURCES cpu/onednn_worker.cpp NEEDS peer::onednn)
 add_benchmark(bench_cpu_ratios SOURCES cpu/ratios.cpp)
 add_benchmark(bench_cpu_toolbox SOURCES cpu/toolbox.cpp
   NEEDS peer::onednn peer::openblas OpenMP::OpenMP_CXX)
+
+if(RONDO_BUILD_TESTS)
+  add_benchmark(bench_isolate_test SOURCES common/isolate_test.cpp NEEDS GTest::gtest_main)
+  add_test(NAME bench_isolate_test COMMAND bench_isolate_test)
+  if(RONDO_BUILD_PYTHON AND TARGET bench_cpu_rondo)
+    # For the agreement of the results, not for the times.
+    add_test(NAME bench_cpu_agreement COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare_cpu.py
+      --build ${PROJECT_BINARY_DIR} --match dtln,rnnoise,kokoro,ppo --threads 1 --rounds 1)
+  endif()
+endif()

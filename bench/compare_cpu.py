@@ -120,12 +120,16 @@ def measure_row(
 
     for _ in range(options.rounds):
         for worker in running:
-            times = records[worker.threads]["times_us"]
+            record = records[worker.threads]
             try:
-                time_us = worker.ask(time=options.budget_ms / 1000)["time_us"]
-                times[worker.name] = min(times.get(worker.name, math.inf), time_us)
+                reply = worker.ask(time=options.budget_ms / 1000)
             except WorkerError as error:
-                records[worker.threads]["failures"][worker.name] = str(error)
+                record["failures"][worker.name] = str(error)
+                continue
+            times = record["times_us"]
+            times[worker.name] = min(times.get(worker.name, math.inf), reply["time_us"])
+            if "floor_us" in reply:
+                record["floor_us"] = min(record.get("floor_us", math.inf), reply["floor_us"])
 
     peers: list[tuple[float, str]] = []
     for record in records.values():
@@ -151,7 +155,7 @@ def print_record(record: Record, names: list[str]) -> None:
 def summarize(records: list[Record]) -> list[Record]:
     groups = defaultdict(list)
     for record in records:
-        if "speedup" in record:
+        if "speedup" in record and not record["failures"]:
             for label in (record["pass"], "all"):
                 groups[record["threads"], label].append(record)
     return [

@@ -150,9 +150,9 @@ def draw_chart(report: Record, figure: Any) -> None:
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xticks(range(len(names[stage])), names[stage], rotation=45, ha="right", size=8)
         axes.set_title(PASS_TITLES[stage], loc="left")
-        axes.legend(title="geometric mean", ncols=2, frameon=False, fontsize=9)
+        axes.legend(title="geometric mean", loc="upper left", ncols=2, frameon=False, fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.margins(x=0.01, y=0.25)
+        axes.margins(x=0.01, y=0.4)
     panels[0].set_ylabel("cuDNN's best time over rondo's")
     figure.suptitle(f"Speed-up over cuDNN on {report['rows'][0]['card']}")
 

@@ -7,8 +7,6 @@ target_link_libraries(rondo PRIVATE
 if(OpenMP_CXX_FOUND)
   target_link_libraries(rondo PRIVATE OpenMP::OpenMP_CXX)
 endif()
-include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake OPTIONAL)
+include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/check/CMakeLists.txt)
-  add_subdirectory(check)
-endif()
+add_subdirectory(check EXCLUDE_FROM_ALL)

@@ -60,7 +60,7 @@ HWY_EXPORT(read_all);
 
 namespace {
 
-constexpr double kProbeSeconds = 0.02;
+constexpr double kProbeSeconds = 0.008;
 constexpr size_t kSinkFloats = 1024;
 
 hwy::AlignedFreeUniquePtr<float[]> ones(size_t count) {

@@ -34,7 +34,9 @@ Prepared prepare(const Workload& workload, const Call& inputs) {
       workload.train ? prepare_training(inputs) : prepare_inference(workload, inputs);
   const Plan plan = plans(workload).at(0);
   prepared.details = {{"plan", fmt::format("{} {} {}", plan.tier, plan.form, plan.description)}};
-  if (workload.precision == Precision::f32) prepared.details["floor_us"] = floor_us(workload);
+  if (workload.precision == Precision::f32) {
+    prepared.measure_floor_us = [workload] { return floor_us(workload); };
+  }
   return prepared;
 }
 

@@ -31,7 +31,11 @@ int serve(int argc, char** argv, const std::string& version,
   std::vector<check::NamedWorkload> rows;
   Prepared prepared;
   const auto answer = [&](const Json& request) -> Json {
-    if (request.contains("time")) return {{"time_us", minimum_us(prepared.work, request["time"])}};
+    if (request.contains("time")) {
+      Json times{{"time_us", minimum_us(prepared.work, request["time"])}};
+      if (prepared.measure_floor_us) times["floor_us"] = prepared.measure_floor_us();
+      return times;
+    }
     if (request.contains("load")) {
       Workload workload = rows.at(request["load"].get<size_t>()).workload;
       workload.threads = threads;

@@ -4,7 +4,8 @@
 //   {"list": SUITE, "match": [...], "precision": P}   the rows
 //   {"load": INDEX, "folder": F}                      runs that row once, and writes what it read
 //                                                     and wrote into F, as .npy files
-//   {"time": SECONDS}                                 {"time_us": the minimum}
+//   {"time": SECONDS}                                 {"time_us": the minimum, "floor_us": if
+//   known}
 //
 // A worker here makes the seeded data itself; python_worker.py reads it from the folder "inputs".
 #pragma once
@@ -17,7 +18,8 @@ namespace rondo::bench {
 
 struct Prepared {
   Work work;
-  Results results;                ///< Of a first run.
+  Results results;  ///< Of a first run.
+  std::function<double()> measure_floor_us{};
   Json details = Json::object();  ///< The answer to "load".
 };
 

@@ -78,7 +78,7 @@ void print_row(const Json& row, bool show_plans) {
 Json summarize(const Json& rows) {
   std::map<std::array<std::string, 3>, std::vector<const Json*>> groups;
   for (const Json& row : rows) {
-    if (!row.contains("speedup")) continue;
+    if (!row.contains("speedup") || row.contains("failure")) continue;
     const char* peer = row["peer"]["name"] == "plain" ? "the plain cell" : "cuDNN";
     groups[{peer, row.value("pass", ""), row.value("precision", "")}].push_back(&row);
   }

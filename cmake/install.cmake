@@ -1,0 +1,17 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rondo)
+install(TARGETS rondo EXPORT rondo_targets)
+install(DIRECTORY include/rondo DESTINATION include)
+install(EXPORT rondo_targets NAMESPACE rondo:: FILE rondo-targets.cmake DESTINATION ${package_folder})
+configure_file(cmake/rondo-config.cmake.in rondo-config.cmake @ONLY)
+write_basic_package_version_file(rondo-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/rondo-config.cmake ${PROJECT_BINARY_DIR}/rondo-config-version.cmake
+  DESTINATION ${package_folder})
+
+if(TARGET rondo_cli)
+  # Highway and fmt may be shared libraries outside the system's folders.
+  set_target_properties(rondo_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS rondo_cli)
+endif()
