@@ -24,7 +24,7 @@ __forceinline__ void backward_chain(
   const BackwardChain& chain = arguments.chains[group.chain()];
   const int steps = chain.steps;
   const Place seat{group.first_sequence(), arguments.launch.batch};
-  Unit unit(chain, arguments.launch, Place::place());
+  Unit unit(chain, arguments.launch, seat.place());
   typename Unit::Carried carried[Place::kRounds];
   typename Unit::Values values[Place::kRounds];
   typename Unit::Inputs inputs[kAhead][Place::kRounds] = {};
@@ -34,7 +34,7 @@ __forceinline__ void backward_chain(
     carried[round] = unit.first_state(seat.sequence(round));
 #pragma unroll
     for (int step = 0; step < kAhead; ++step) {
-      seat.fetch(unit, inputs[step][round], step, steps, round);
+      seat.fetch(unit, inputs[step][round], step, step < steps, round);
     }
   });
   const Product<K, 0> first_product(phase_slice<K, 0>(chain, group.rank()));
@@ -48,8 +48,8 @@ __forceinline__ void backward_chain(
         P.operand_at + (K::kTier == Tier::cluster ? step & 1 : 0) * P.operand_bytes;
     const Reduction<K, kPhase> reduction{group, step};
     const auto record = [&](int round) {
-      unit.template record<kPhase>(values[round], step, seat.sequence(round));
-      if (kPhase == 0) seat.fetch(unit, inputs[turn][round], step + kAhead, steps, round);
+      unit.template record<kPhase>(values[round], seat.sequence(round));
+      if (kPhase == 0) seat.fetch(unit, inputs[turn][round], kAhead, step + kAhead < steps, round);
     };
     Place::for_each_round([&](int round) {
       unit.template differentiate<kPhase>(carried[round], values[round], inputs[turn][round],
@@ -78,6 +78,7 @@ __forceinline__ void backward_chain(
   for_each_step<kAhead>(steps, [&](int step, int turn) {
     if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step, turn);
     run_phase(Index<0>(), first_product, step, turn);
+    unit.advance();
   });
 
   Place::for_each_round([&](int round) {

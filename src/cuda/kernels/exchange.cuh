@@ -19,7 +19,11 @@ namespace rondo::cuda {
 template <class K>
 class Group {
  public:
-  __forceinline__ explicit Group(const ChainLaunch& launch) : launch_(launch) {
+  __forceinline__ explicit Group(const ChainLaunch& launch)
+      : launch_(launch),
+        mailbox_(launch.mailbox +
+                 static_cast<long long>((blockIdx.y * gridDim.x + blockIdx.x) / K::kBlocks) *
+                     K::kGeometry.mailbox_bytes) {
     for (int at = kBarrierBytes + threadIdx.x * kGranuleBytes; at < K::kGeometry.zeroed_bytes;
          at += K::kThreads * kGranuleBytes) {
       *shared_at<uint4>(at) = {};
@@ -54,10 +58,7 @@ class Group {
     return (word & ~1U) | tag(step);
   }
 
-  __forceinline__ char* mailbox() const {
-    const long long group = (blockIdx.y * gridDim.x + blockIdx.x) / K::kBlocks;
-    return launch_.mailbox + group * K::kGeometry.mailbox_bytes;
-  }
+  __forceinline__ char* mailbox() const { return mailbox_; }
 
   template <class Value>
   static __forceinline__ void send(int to_rank, int at, Value value, int phase, int step) {
@@ -92,6 +93,7 @@ class Group {
       if ((wrong & 1) == 0) break;
       if (gave_up_ || tries == kPatience) {
         gave_up_ = true;
+        granules[0] = {~0U, ~0U, ~0U, ~0U};
         break;
       }
     }
@@ -101,7 +103,6 @@ class Group {
       v.x &= ~1U;
       if (kEveryWordTagged) v.y &= ~1U, v.z &= ~1U, v.w &= ~1U;
     }
-    if (gave_up_) granules[0] = {~0U, ~0U, ~0U, ~0U};
   }
 
   __forceinline__ void report() const {
@@ -114,6 +115,7 @@ class Group {
   }
 
   const ChainLaunch& launch_;
+  char* mailbox_;
   bool gave_up_ = false;
 };
 
@@ -236,18 +238,17 @@ struct Reduction {
   }
 
  private:
-  __forceinline__ char* inbox(int owner) const {
-    return group.mailbox() + P.mailbox_at +
-           (group.slot(step) * K::kBlocks + owner) * P.exchanged_bytes;
+  __forceinline__ char* inboxes() const {
+    return group.mailbox() + P.mailbox_at + group.slot(step) * K::kBlocks * P.exchanged_bytes;
   }
 
   template <class Value>
-  __forceinline__ void send(int split, int row, int sequence, Value value) const {
+  __forceinline__ void send(int split, unsigned row, int sequence, Value value) const {
     if (P.row_warps * P.tiles_each * kTileRows > P.rows && row >= P.rows) return;
     const int owner = row / P.operand_units, source = group.rank() * P.splits + split;
     const int at = ((source * K::kTile + sequence) * P.operand_units + row % P.operand_units) * 4;
     if constexpr (K::kTier == Tier::grid) {
-      post(inbox(owner) + at, value);
+      post(inboxes() + static_cast<unsigned>(owner * P.exchanged_bytes + at), value);
     } else {
       group.send(owner, P.sums_at + group.slot(step) * P.sums_bytes + at, value, kPhase, step);
     }
@@ -265,10 +266,15 @@ struct Reduction {
 #pragma unroll 1
       for (int done = 0; done < kEach; done += kAtOnce) {
         uint4 granules[kAtOnce];
+        const char* inbox =
+            inboxes() + static_cast<unsigned>(group.rank() * P.exchanged_bytes +
+                                              (item + done * kItems) * kGranuleBytes);
         group.template poll<K::kArithmetic == Arithmetic::fma>(granules, step, [&](int i) {
-          const int at = item + (done + i) * kItems;
-          return MaybeAddress{inbox(group.rank()) + at * kGranuleBytes,
-                              item < kItems && at < kSources * kGranules};
+          const bool sent = kEach % kAtOnce == 0 && kSources % P.parts == 0
+                                ? true
+                                : item + (done + i) * kItems < kSources * kGranules;
+          return MaybeAddress{inbox + i * kItems * kGranuleBytes,
+                              sent && (kItems % 32 == 0 || item < kItems)};
         });
 #pragma unroll
         for (const uint4& v : granules) {

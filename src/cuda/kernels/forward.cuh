@@ -19,11 +19,10 @@ template <class K>
 class FoldedInput {
  public:
   __forceinline__ FoldedInput(const ForwardChain& chain, int first_sequence, int batch)
-      : chain_(start_copies(chain, first_sequence, batch)),
-        first_sequence_(first_sequence),
-        batch_(batch),
-        product_({chain.weight_ih, Group<K>::rank() * P.gate_units,
-                  K::kHidden - Group<K>::rank() * P.gate_units, K::kHidden, chain.input}) {}
+      : chain_(chain),
+        sequences_(batch - first_sequence),
+        rows_(chain.x, 0, first_sequence + first_row(), 0),
+        product_(start_copies()) {}
 
   // Before the barrier after which step 0, or the next step, is multiplied.
   __forceinline__ void wait_for_first() const { wait_for_copies<kSlots - 1>(); }
@@ -34,8 +33,8 @@ class FoldedInput {
   }
 
   // After the barrier of `step`, whose own input is no longer needed.
-  __forceinline__ void advance(int step) const {
-    copy(chain_, step + kSlots, first_sequence_, batch_);
+  __forceinline__ void advance(int step) {
+    copy(step + kSlots);
     if (step + 1 < chain_.steps) multiply(step + 1);
   }
 
@@ -53,33 +52,43 @@ class FoldedInput {
     return P.operand_at + (step & (kSlots - 1)) * P.operand_bytes;
   }
 
-  // The host gives rows that are aligned to granules. What is not copied stays zero.
-  static __forceinline__ void copy(const ForwardChain& chain, int step, int first_sequence,
-                                   int batch) {
-    constexpr int kInRow = ceil_div(P.depth, K::kValues);
+  // The last threads copy, since the first ones finish the units.
+  static constexpr int kInRow = ceil_div(P.depth, K::kValues);
+  static constexpr int kLanes = smaller(kInRow, K::kThreads);
+  static constexpr int kRowsAtOnce = smaller(K::kThreads / kLanes, K::kTile);
+  static __forceinline__ int first_row() { return (K::kThreads - 1 - threadIdx.x) / kLanes; }
+
+  // Steps are copied in order. The host aligns rows to granules; what is not copied stays zero.
+  __forceinline__ void copy(int step) {
+    const int first_k = (K::kThreads - 1 - threadIdx.x) % kLanes * K::kValues;
+    const int sequences =
+        first_row() < kRowsAtOnce && step < chain_.steps ? min(sequences_, K::kTile) : 0;
 #pragma unroll
-    for (int first = 0; first < K::kTile * kInRow; first += K::kThreads) {
-      const int item = first + (K::kThreads - 1 - threadIdx.x);
-      const int sequence = item / kInRow, k = item % kInRow * K::kValues;
-      if (step < chain.steps && sequence < K::kTile && first_sequence + sequence < batch &&
-          k < chain.input) {
-        copy_async(shared_address(slot_at(step) + K::operand_offset(sequence, k)),
-                   element_at<Element>(chain.x, step, first_sequence + sequence, 0) + k,
-                   min(K::kValues, chain.input - k) * static_cast<int>(sizeof(Element)));
+    for (int row = 0; row < K::kTile; row += kRowsAtOnce) {
+#pragma unroll
+      for (int done = 0; done < kInRow; done += kLanes) {
+        const int k = first_k + done * K::kValues;
+        if (first_row() + row >= sequences || k >= chain_.input) continue;
+        const int values = K::kAlignedInput ? K::kValues : min(K::kValues, chain_.input - k);
+        copy_async(shared_address(slot_at(step) + K::operand_offset(first_row() + row, k)),
+                   rows_.at(row) + k, values * static_cast<int>(sizeof(Element)));
       }
     }
     end_copy_group();
+    rows_.advance();
   }
 
-  static __forceinline__ const ForwardChain& start_copies(const ForwardChain& chain,
-                                                          int first_sequence, int batch) {
+  // So that they travel while the weights load.
+  __forceinline__ MatrixSlice start_copies() {
 #pragma unroll 1
-    for (int step = 0; step < kSlots; ++step) copy(chain, step, first_sequence, batch);
-    return chain;
+    for (int step = 0; step < kSlots; ++step) copy(step);
+    const int first_unit = Group<K>::rank() * P.gate_units;
+    return {chain_.weight_ih, first_unit, K::kHidden - first_unit, K::kHidden, chain_.input};
   }
 
   const ForwardChain& chain_;
-  int first_sequence_, batch_;
+  int sequences_;
+  Cursor<Element> rows_;
   Product<K, kInputProduct> product_;
 };
 
@@ -107,7 +116,7 @@ __forceinline__ void forward_chain(
   const ForwardChain& chain = arguments.chains[group.chain()];
   const int steps = chain.steps;
   const Place seat{group.first_sequence(), arguments.launch.batch};
-  const Unit unit(chain, arguments.launch, Place::place());
+  Unit unit(chain, arguments.launch, seat.place());
   typename Unit::Carried carried[Place::kRounds];
   typename Unit::Values values[Place::kRounds];
   typename Unit::Inputs inputs[kAhead][Place::kRounds] = {};
@@ -115,13 +124,13 @@ __forceinline__ void forward_chain(
     carried[round] = unit.first_state(seat.sequence(round));
 #pragma unroll
     for (int step = 0; step < kAhead; ++step) {
-      seat.fetch(unit, inputs[step][round], step, steps, round);
+      seat.fetch(unit, inputs[step][round], step, step < steps, round);
     }
   });
   const Product<K, 0> first_product(phase_slice<K, 0>(chain, group.rank()));
   const ProductIfAny<K, 1> second_product(phase_slice<K, kLast>(chain, group.rank()));
-  const typename Choose<kFolded, FoldedInput<K>, ProjectedInput>::Type input(
-      chain, seat.first_sequence, seat.batch);
+  typename Choose<kFolded, FoldedInput<K>, ProjectedInput>::Type input(chain, seat.first_sequence,
+                                                                       seat.batch);
 
   group.start();
   Place::for_each_round([&](int round) {
@@ -144,8 +153,9 @@ __forceinline__ void forward_chain(
     __syncthreads();
 
     const auto record = [&](int round) {
-      unit.template record<kPhase>(values[round], step, seat.sequence(round));
-      if (kPhase == kLast) seat.fetch(unit, inputs[turn][round], step + kAhead, steps, round);
+      unit.template record<kPhase>(values[round], seat.sequence(round));
+      if (kPhase == kLast)
+        seat.fetch(unit, inputs[turn][round], kAhead, step + kAhead < steps, round);
     };
     Place::for_each_round([&](int round) {
       const int slot = Place::read_slot(round);
@@ -170,6 +180,7 @@ __forceinline__ void forward_chain(
   for_each_step<kAhead>(steps, [&](int step, int turn) {
     run_phase(Index<0>(), first_product, step, turn);
     if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step, turn);
+    unit.advance();
   });
 
   Place::for_each_round([&](int round) { unit.store_state(seat.sequence(round), carried[round]); });

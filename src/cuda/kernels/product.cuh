@@ -38,7 +38,7 @@ struct Traits : Config {
   }
 
   // The byte offset of value `k` of a sequence in an operand.
-  static __forceinline__ int operand_offset(int sequence, int k) {
+  static __forceinline__ int operand_offset(unsigned sequence, unsigned k) {
     constexpr int kChunk = 4 * kValues;
     return ((k / kChunk * kTile + sequence) * kChunk + k % kChunk) * static_cast<int>(sizeof(Word));
   }
@@ -145,9 +145,7 @@ class Product {
   };
 
   // Counted from the last warp, since the first ones finish the units.
-  static __forceinline__ int warp() {
-    return K::kTiling.warps - 1 - static_cast<int>(threadIdx.x / 32);
-  }
+  static __forceinline__ unsigned warp() { return K::kTiling.warps - 1 - threadIdx.x / 32; }
   static __forceinline__ bool takes_part() {
     return P.warps() == K::kTiling.warps || warp() < P.warps();
   }
@@ -165,7 +163,8 @@ class Product {
   // One granule of the product's row `row`, from value `k`; zeros past the matrix's edges.
   __forceinline__ uint4 read_granule(int row, int k) const {
     constexpr bool kTransposed = K::kTiling.backward;
-    const int own = kTransposed ? k : row, column = kTransposed ? row : k;
+    const unsigned own = kTransposed ? k : row;
+    const int column = kTransposed ? row : k;
     const int unit = own % P.gate_units;
     const bool inside = own < (kTransposed ? P.depth : P.rows) && unit < slice_.units_left &&
                         column < slice_.columns;
@@ -335,9 +334,11 @@ struct LocalSums {
   }
 
   __forceinline__ float total(int sequence, int row) const {
-    float sums[2] = {*at(0, sequence, row), P.parts > 1 ? *at(1, sequence, row) : 0};
+    constexpr int kApart = K::kTile * P.sums_pitch;
+    const float* first = at(0, sequence, row);
+    float sums[2] = {first[0], P.parts > 1 ? first[kApart] : 0};
 #pragma unroll
-    for (int part = 2; part < P.parts; ++part) sums[part % 2] += *at(part, sequence, row);
+    for (int part = 2; part < P.parts; ++part) sums[part % 2] += first[part * kApart];
     return P.parts > 1 ? sums[0] + sums[1] : sums[0];
   }
 };

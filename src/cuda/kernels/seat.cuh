@@ -38,23 +38,23 @@ struct Seat {
 
   __forceinline__ Sequence sequence(int round) const {
     const int index = first_sequence + in_tile(round);
-    return {index, has_slot(round) && index < batch};
+    return {index, round * G.side_by_side, has_slot(round) && index < batch};
   }
 
   template <class Unit>
-  __forceinline__ void fetch(const Unit& unit, typename Unit::Inputs& inputs, int step, int steps,
+  __forceinline__ void fetch(const Unit& unit, typename Unit::Inputs& inputs, int lead, bool exists,
                              int round) const {
     const Sequence s = sequence(round);
-    unit.fetch(inputs, step, {s.index, s.present && step < steps});
+    unit.fetch(inputs, lead, {s.index, s.past_first, s.present && exists});
   }
 
-  static __forceinline__ UnitPlace place() {
+  __forceinline__ UnitPlace place() const {
     const auto has = [](int units, int width) {
       return (units == G.lanes || unit() < units) &&
              (units * K::kBlocks == width || Group<K>::rank() * units + unit() < width);
     };
     return {Group<K>::rank() * G.units + unit(), Group<K>::rank() * G.state_units + unit(),
-            has(G.units, K::kHidden), has(G.state_units, K::kState)};
+            has(G.units, K::kHidden), has(G.state_units, K::kState), sequence(0).index};
   }
 
   template <class Visit>

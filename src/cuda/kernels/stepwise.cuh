@@ -21,12 +21,12 @@ struct StepSeat {
     return static_cast<long long>(blockIdx.x) * kStepThreads + threadIdx.x;
   }
   static __forceinline__ int unit() { return static_cast<int>(thread() % kWidest); }
-  static __forceinline__ UnitPlace place() {
-    return {unit(), unit(), unit() < K::kHidden, unit() < K::kState};
+  __forceinline__ UnitPlace place() const {
+    return {unit(), unit(), unit() < K::kHidden, unit() < K::kState, sequence(0).index};
   }
   __forceinline__ Sequence sequence(int round) const {
     const int index = static_cast<int>(thread() / kWidest) * kRounds + round;
-    return {index, index < batch};
+    return {index, round, index < batch};
   }
   __forceinline__ float& carried(int plane, Sequence s) const {
     return launch.carried[(static_cast<long long>(plane) * batch + s.index) * kWidest + unit()];
@@ -52,7 +52,7 @@ __forceinline__ void forward_stage(const StepArguments<ForwardChain>& arguments)
   const ForwardChain& chain = arguments.chains[0];
   const StepSeat<K> seat{arguments.step, arguments.launch.batch};
   const int step = arguments.step.step;
-  const Unit unit(chain, arguments.launch, seat.place());
+  const Unit unit(chain, arguments.launch, seat.place(), step);
 
   const auto run_phase = [&](auto phase, Sequence s) {
     constexpr int kPhase = decltype(phase)::value;
@@ -63,7 +63,7 @@ __forceinline__ void forward_stage(const StepArguments<ForwardChain>& arguments)
                                    Cell::kCellState ? seat.carried(1, s) : 0, unit.keep_of(s)};
     typename Unit::Inputs inputs{};
     typename Unit::Values values;
-    unit.fetch(inputs, step, s);
+    unit.fetch(inputs, 0, s);
 #pragma unroll
     for (int i = 0; !kThis.projects && i < kThis.first_saved; ++i) {
       values.unit.saved[i] = seat.carried(2 + i, s);
@@ -75,7 +75,7 @@ __forceinline__ void forward_stage(const StepArguments<ForwardChain>& arguments)
         },
         [&](int gate) { return decode<Element>(inputs.projected[gate]); });
     seat.feed(s, 0, kPhase == kLast ? K::kState : K::kHidden, result);
-    unit.template record<kPhase>(values, step, s);
+    unit.template record<kPhase>(values, s);
 #pragma unroll
     for (int i = 0; kPhase < kLast && !Cell::phase(kLast).projects && i < kThis.saved; ++i) {
       seat.carried(2 + i, s) = values.unit.saved[i];
@@ -112,14 +112,14 @@ __forceinline__ void backward_stage(const StepArguments<BackwardChain>& argument
   const StepSeat<K> seat{arguments.step, arguments.launch.batch};
   const int step = arguments.step.step;
   const bool starts_step = arguments.step.stage == kLast, starts_chain = starts_step && step == 0;
-  Unit unit(chain, arguments.launch, seat.place());
+  Unit unit(chain, arguments.launch, seat.place(), step);
 
   const auto run_phase = [&](auto phase, typename Unit::Carried& carried, Sequence s) {
     constexpr int kPhase = decltype(phase)::value;
     constexpr cells::Phase kThis = Cell::phase(kPhase);
     typename Unit::Inputs inputs{};
     typename Unit::Values values;
-    unit.fetch(inputs, step, s);
+    unit.fetch(inputs, 0, s);
     const float returned = kPhase < kLast ? seat.template sum<float>(s, 0, K::kHidden) : 0;
     unit.template differentiate<kPhase>(carried, values, inputs, returned, s);
 #pragma unroll
@@ -127,7 +127,7 @@ __forceinline__ void backward_stage(const StepArguments<BackwardChain>& argument
       seat.feed(s, i, kThis.projects ? K::kState : K::kHidden,
                 Unit::template dproduct<kPhase>(values, i));
     }
-    unit.template record<kPhase>(values, step, s);
+    unit.template record<kPhase>(values, s);
   };
 #pragma unroll
   for (int round = 0; round < seat.kRounds; ++round) {

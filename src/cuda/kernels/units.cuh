@@ -13,11 +13,31 @@ struct UnitPlace {
   int state;
   bool has_hidden;
   bool has_state;
+  int first_sequence;
 };
 
 struct Sequence {
   int index;
+  int past_first;  // A constant, once loops are unrolled.
   bool present;
+};
+
+// A thread's address in a view, moved along step by step: working it out anew takes a dozen
+// dependent instructions. `kPitch` is that of rondo's own rows, or 0 for the caller's strides.
+template <class T, int kPitch = 0>
+class Cursor {
+ public:
+  __forceinline__ Cursor(const View& view, int step, int sequence, int unit)
+      : view_(view), at_(element_at<T>(view, step, sequence, unit)) {}
+
+  __forceinline__ void advance() { at_ += view_.step; }
+  __forceinline__ T* at(int sequences_on, int steps_on = 0) const {
+    return at_ + steps_on * view_.step + sequences_on * (kPitch > 0 ? kPitch : view_.sequence);
+  }
+
+ private:
+  const View& view_;
+  T* at_;
 };
 
 template <class K, class ChainType>
@@ -29,8 +49,14 @@ class UnitBase {
   static constexpr RowLayout kRow = K::kRow;
   static constexpr int kLast = Cell::kPhases - 1;
 
-  __forceinline__ UnitBase(const ChainType& chain, const ChainLaunch& launch, UnitPlace place)
-      : chain_(chain), place_(place) {
+  __forceinline__ UnitBase(const ChainType& chain, const ChainLaunch& launch, UnitPlace place,
+                           int step)
+      : chain_(chain),
+        place_(place),
+        step_(step),
+        flags_(chain.flags, step, place.first_sequence, 0),
+        y_(chain.y, step, place.first_sequence, place.state),
+        tape_(chain.tape, step, place.first_sequence, place.hidden) {
     extras_.leak = launch.leak;
 #pragma unroll
     for (int i = 0; Cell::kPeephole && i < cells::kPeepholes; ++i) {
@@ -75,12 +101,12 @@ class UnitBase {
     __forceinline__ bool reset() const { return K::kMasked && (flags & kReset) != 0; }
   };
 
-  __forceinline__ void fetch_common(StepInputs& inputs, int step, Sequence s) const {
+  __forceinline__ void fetch_common(StepInputs& inputs, int lead, Sequence s) const {
     if constexpr (K::kMasked) {
-      inputs.flags = load_raw(element_at<unsigned char>(chain_.flags, step, s.index, 0), s.present);
+      inputs.flags = load_raw(flags_.at(s.past_first, lead), s.present);
     }
     if constexpr (Cell::kAttention) {
-      inputs.attention = Any::fetch(chain_.attention, step, s.index, 0, s.present);
+      inputs.attention = Any::fetch(chain_.attention, step_ + lead, s.index, 0, s.present);
     }
   }
 
@@ -90,15 +116,19 @@ class UnitBase {
       extras.attention = Any::value(chain_.attention, inputs.attention);
   }
 
-  // In rondo's own buffers, whose rows are `kPitch` apart.
-  template <int kPitch>
-  static __forceinline__ Element* row_at(const View& view, int step, Sequence s, int unit) {
-    return static_cast<Element*>(view.data) + step * view.step +
-           (static_cast<long long>(s.index) * kPitch + unit);
+  __forceinline__ void advance_common() {
+    ++step_;
+    flags_.advance();
+    y_.advance();
+    tape_.advance();
   }
 
   const ChainType& chain_;
   UnitPlace place_;
+  int step_;
+  Cursor<unsigned char> flags_;
+  Cursor<Element> y_;
+  Cursor<Element, kRow.tape> tape_;
   cells::Extras<float> extras_{};
 };
 
@@ -109,6 +139,9 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
   using Base::kLast;
   using Base::kRow;
   using Base::place_;
+  using Base::step_;
+  using Base::tape_;
+  using Base::y_;
   using typename Base::Any;
   using typename Base::Cell;
   using typename Base::Element;
@@ -127,8 +160,10 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
     bool active;
   };
 
-  __forceinline__ ForwardUnit(const ForwardChain& chain, const ChainLaunch& launch, UnitPlace place)
-      : Base(chain, launch, place) {
+  __forceinline__ ForwardUnit(const ForwardChain& chain, const ChainLaunch& launch, UnitPlace place,
+                              int step = 0)
+      : Base(chain, launch, place, step),
+        projected_(chain.x, step, place.first_sequence, place.hidden) {
 #pragma unroll
     for (int g = 0; g < Cell::kGates; ++g) {
       const bool apart = Cell::kSplitGate && g == Cell::kGates - 1;
@@ -138,14 +173,20 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
     }
   }
 
-  __forceinline__ void fetch(Inputs& inputs, int step, Sequence s) const {
-    Base::fetch_common(inputs, step, s);
+  // Loads what the step `lead` steps from now needs.
+  __forceinline__ void fetch(Inputs& inputs, int lead, Sequence s) const {
+    Base::fetch_common(inputs, lead, s);
     if (K::kTiling.input > 0) return;
-    const Element* row = Base::template row_at<kRow.extra_dgate>(chain_.x, step, s, place_.hidden);
+    const Element* row = projected_.at(s.past_first, lead);
 #pragma unroll
     for (int g = 0; g < Cell::kGates; ++g) {
       inputs.projected[g] = load_raw(row + g * K::kHidden, s.present && place_.has_hidden);
     }
+  }
+
+  __forceinline__ void advance() {
+    Base::advance_common();
+    projected_.advance();
   }
 
   // The first phase's operand.
@@ -186,20 +227,21 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
   }
 
   template <int kPhase>
-  __forceinline__ void record(const Values& values, int step, Sequence s) const {
+  __forceinline__ void record(const Values& values, Sequence s) const {
     constexpr cells::Phase kThis = Cell::phase(kPhase);
     const auto shown = [&](float value) { return values.active ? value : 0; };
     if (s.present && place_.has_state) {
       if constexpr (kPhase == kLast) {
-        store(element_at<Element>(chain_.y, step, s.index, place_.state), shown(values.returned));
+        store(y_.at(s.past_first), shown(values.returned));
       }
       if constexpr (K::kTrain && kPhase == 0) {
-        store(tape_at(step, s, place_.state) + kRow.operand[0], shown(values.unit.h));
+        store(tape_.at(s.past_first) + (place_.state - place_.hidden) + kRow.operand[0],
+              shown(values.unit.h));
       }
     }
     if (kThis.projects || !s.present || !place_.has_hidden) return;
     if constexpr (K::kTrain) {
-      Element* tape = tape_at(step, s, place_.hidden);
+      Element* tape = tape_.at(s.past_first);
 #pragma unroll
       for (int i = kThis.first_saved; i < kThis.first_saved + kThis.saved; ++i) {
         store(tape + i * kRow.plane, values.unit.saved[i]);
@@ -207,15 +249,12 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
       if constexpr (kPhase < kLast) store(tape + kRow.operand[1], shown(values.returned));
     }
     if constexpr (K::kCells) {
-      Any::write(chain_.cells, step, s.index, place_.hidden, shown(values.unit.c));
+      Any::write(chain_.cells, step_, s.index, place_.hidden, shown(values.unit.c));
     }
   }
 
  private:
-  __forceinline__ Element* tape_at(int step, Sequence s, int unit) const {
-    return Base::template row_at<kRow.tape>(chain_.tape, step, s, unit);
-  }
-
+  Cursor<Element, kRow.extra_dgate> projected_;
   float bias_[Cell::kGates + 1] = {};
 };
 
@@ -226,12 +265,14 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
   using Base::kLast;
   using Base::kRow;
   using Base::place_;
+  using Base::step_;
+  using Base::tape_;
+  using Base::y_;
   using typename Base::Any;
   using typename Base::Cell;
   using typename Base::Element;
 
  public:
-  using Base::Base;
   using typename Base::Carried;
   using Values = cells::UnitGradient<float>;
 
@@ -240,19 +281,30 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
     Raw h_before, dy, dcell;
   };
 
-  __forceinline__ void fetch(Inputs& inputs, int step, Sequence s) const {
-    Base::fetch_common(inputs, step, s);
-    inputs.dy = load_raw(element_at<Element>(chain_.y, step, s.index, place_.state),
+  __forceinline__ BackwardUnit(const BackwardChain& chain, const ChainLaunch& launch,
+                               UnitPlace place, int step = 0)
+      : Base(chain, launch, place, step),
+        dgates_(chain.dgates, step, place.first_sequence, place.hidden) {}
+
+  __forceinline__ void advance() {
+    Base::advance_common();
+    dgates_.advance();
+  }
+
+  // Loads what the step `lead` steps from now needs.
+  __forceinline__ void fetch(Inputs& inputs, int lead, Sequence s) const {
+    Base::fetch_common(inputs, lead, s);
+    inputs.dy = load_raw(y_.at(s.past_first, lead),
                          s.present && place_.has_state && chain_.y.data != nullptr);
     const bool wanted = s.present && place_.has_hidden;
-    const Element* tape = Base::template row_at<kRow.tape>(chain_.tape, step, s, place_.hidden);
+    const Element* tape = tape_.at(s.past_first, lead);
 #pragma unroll
     for (int i = 0; i < Cell::kSaved; ++i)
       inputs.saved[i] = load_raw(tape + i * kRow.plane, wanted);
     if constexpr (Cell::kBackwardReadsState)
       inputs.h_before = load_raw(tape + kRow.operand[0], wanted);
     if constexpr (K::kCells)
-      inputs.dcell = Any::fetch(chain_.cells, step, s.index, place_.hidden, wanted);
+      inputs.dcell = Any::fetch(chain_.cells, step_ + lead, s.index, place_.hidden, wanted);
   }
 
   // The gradient of the phase's `index`th product, once `differentiate` has run.
@@ -297,11 +349,10 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
   }
 
   template <int kPhase>
-  __forceinline__ void record(const Values& unit, int step, Sequence s) const {
+  __forceinline__ void record(const Values& unit, Sequence s) const {
     constexpr bool kProjects = Cell::phase(kPhase).projects;
     if (!s.present || !(kProjects ? place_.has_state : place_.has_hidden)) return;
-    Element* row = Base::template row_at<kRow.dgates>(chain_.dgates, step, s,
-                                                      kProjects ? place_.state : place_.hidden);
+    Element* row = dgates_.at(s.past_first) + (kProjects ? place_.state - place_.hidden : 0);
     for_each_gradient<kPhase>([&](int index) {
       store(row + (index < Cell::kGates ? index * K::kHidden : kRow.extra_dgate),
             unit.dgate[index]);
@@ -338,6 +389,7 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
     if constexpr (kThis.projects || Cell::kSplitGate) visit(Cell::kGates);
   }
 
+  Cursor<Element, kRow.dgates> dgates_;
   float totals_[Cell::kGates + 1 + cells::kPeepholes] = {};
 };
 
