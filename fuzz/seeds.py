@@ -109,7 +109,28 @@ def suites() -> Iterator[bytes]:
     ).encode("utf-8-sig")
 
 
-SEEDS = {"npy": npy, "safetensors": tensors, "onnx": models, "suite": suites}
+def descriptors() -> Iterator[bytes]:
+    yield b'l2t3mb4sic8slc5dhc8dic8_n"name" sic16\n'
+    yield b"--reset # note\r\n--alg=VANILLA_LSTM --with-peephole=true,false \\\r\n--batch=0"
+    yield b"--alg=LBR_GRU,LBR_AUGRU --prop=FWD_I,BWD_DW --direction=concat,sum --cfg=bf16 t2sic4"
+    yield b"--alg=VANILLA_RNN --activation=RELU --tag=tnc:ldigo:ntc --flags=O --l=0,2 --mb=3 sic2"
+    yield b"--with-projection=true --trivial-strides=false --attr-fpmath=tf32 sic3slc2dhc4dic3"
+    yield "--match=.*a|^l1 --engine=gpu:0 --mode=C --batch=1 --batch=5".encode("utf-16")
+
+
+def tunings() -> Iterator[bytes]:
+    yield b'{"format": "rondo-tuning", "version": 1, "plans": {"lstm 8": "block", "\\u00e9": ""}}'
+    yield b'{"format": "rondo-tuning", "version": 2, "plans": {}, "more": [[1.5, null, true]]}'
+
+
+SEEDS = {
+    "tuning": tunings,
+    "descriptors": descriptors,
+    "npy": npy,
+    "safetensors": tensors,
+    "onnx": models,
+    "suite": suites,
+}
 
 
 def main(folder: Path) -> None:

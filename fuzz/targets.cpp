@@ -4,7 +4,9 @@
 #include <cstdlib>
 #include <map>
 
+#include "check/benchdnn.h"
 #include "check/suite.h"
+#include "cuda/tuning_file.h"
 #include "rondo/io.h"
 
 namespace {
@@ -34,11 +36,24 @@ void fuzz_safetensors(std::string_view input) {
   fuzz_model(input);
 }
 
+/// Without a slash, --batch can name only the files of the working folder, which are the seeds.
+void fuzz_descriptors(std::string_view input) {
+  if (input.find('/') == std::string_view::npos) rondo::check::parse_batch_file(input, "batch");
+}
+
+void fuzz_tuning(std::string_view input) {
+  using namespace rondo::cuda;
+  const Tunings tunings = parse_tunings(input);
+  if (parse_tunings(format_tunings(tunings)) != tunings) std::abort();
+}
+
 const std::map<std::string_view, Target> kTargets{
+    {"descriptors", fuzz_descriptors},
     {"npy", [](std::string_view input) { touch(rondo::read_npy(bytes_of(input))); }},
     {"onnx", fuzz_model},
     {"safetensors", fuzz_safetensors},
     {"suite", [](std::string_view input) { rondo::check::parse_suite(input, "suite"); }},
+    {"tuning", fuzz_tuning},
 };
 
 Target target = nullptr;
