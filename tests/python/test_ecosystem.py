@@ -135,6 +135,13 @@ def test_inference_mode_and_tensor_subclasses():
     assert_match([tensor.as_subclass(torch.Tensor) for tensor in flatten(outputs)], expected, 1e-6)
 
 
+def test_a_torch_without_the_fast_exchange(monkeypatch):
+    module, x = LSTM(8, 16), random_input("cpu")
+    expected = with_gradients(module(x, mask=x[..., 0] > 0), x, module)
+    monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None, raising=False)
+    assert_same_bits(with_gradients(module(x, mask=x[..., 0] > 0), x, module), expected)
+
+
 def test_cells_under_autocast_are_torchs(device):
     theirs, x = nn.LSTMCell(8, 16).to(device), torch.randn(4, 8, device=device)
     with torch.autocast(device, torch.bfloat16):

@@ -61,14 +61,13 @@ rondo.save({str(tmp_path / "gru")!r}, spec, rondo.init.make_weights(spec, rondo.
     assert json.loads(report)[0]["hidden"] == 3
 
 
-def test_the_manuals_examples(tmp_path, monkeypatch):
+def test_the_manuals_examples(tmp_path):
     page = (ROOT / "docs" / "python.md").read_text()
     examples = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert examples
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in examples:
-        exec(example, names)
+    program = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *examples])
+    # One example tunes, and must not change the user's own plans.
+    run_python("-c", program, RONDO_CACHE_DIR=tmp_path / "cache")
 
 
 def losses_in(output):
