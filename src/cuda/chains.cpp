@@ -14,7 +14,12 @@ Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t colum
 bool is_aligned(const View& matrix, int64_t columns) {
   const int64_t bits = reinterpret_cast<int64_t>(matrix.data) |
                        (matrix.sequence | columns) * size_of(dtype_of(matrix));
-  return matrix.data == nullptr || (matrix.unit == 1 && bits % kGranuleBytes == 0);
+  return matrix.unit == 1 && bits % kGranuleBytes == 0;
+}
+
+bool is_dense(const View& matrix, int64_t columns) {
+  return matrix.data == nullptr || (matrix.unit == 1 && matrix.sequence == columns &&
+                                    reinterpret_cast<uintptr_t>(matrix.data) % kGranuleBytes == 0);
 }
 
 // Replaces the chain's input with what its kernel reads: aligned rows, or their projection.
@@ -41,7 +46,11 @@ template <class ChainType>
 void launch_chains(Call& call, const Problem& problem, const Chosen& plan,
                    std::span<ChainType> chains, Alignment alignment) {
   const Tiling& tiling = plan.candidate.tiling;
-  for (ChainType& chain : chains) put_in_running_order(chain);
+  for (ChainType& chain : chains) {
+    put_in_running_order(chain);
+    alignment.weights &= is_dense(chain.weight_hh, problem.spec.state_width()) &&
+                         is_dense(chain.weight_hr, problem.spec.hidden);
+  }
   if (tiling.tier == Tier::stepwise) {
     for (const ChainType& chain : chains) run_steps(call, problem, plan, chain);
     return;
@@ -95,7 +104,6 @@ void run_chains(Call& call, const Problem& problem, std::span<ForwardChain> chai
   // Every layer then shares one kernel.
   Alignment alignment = usual_alignment(problem.spec, problem.dtype);
   for (ForwardChain& chain : chains) {
-    alignment.weights &= is_aligned(chain.weight_hh, 0) && is_aligned(chain.weight_hr, 0);
     alignment.input &= is_aligned(chain.weight_ih, chain.input);
     prepare_input(call, problem, *plan, chain);
   }

@@ -26,8 +26,7 @@ const char* type_name(DType dtype) {
 
 Alignment usual_alignment(const Spec& spec, DType dtype) {
   const auto whole = [&](int64_t width) { return width * size_of(dtype) % kGranuleBytes == 0; };
-  return {whole(spec.state_width()) && whole(spec.hidden),
-          whole(spec.input) && whole(spec.input_width(spec.layers - 1))};
+  return {true, whole(spec.input) && whole(spec.input_width(spec.layers - 1))};
 }
 
 KernelSource chain_source(const Task& task, const RowLayout& row, const Tiling& tiling,
@@ -36,28 +35,27 @@ KernelSource chain_source(const Task& task, const RowLayout& row, const Tiling& 
   const char* const pass = task.backward ? "backward" : "forward";
   const char* const chain = task.backward ? "BackwardChain" : "ForwardChain";
   const Candidate named{.tiling = tiling};
-  return {
-      .name = fmt::format("rondo_{}_{}_{}_{}_{}_h{}", pass, task.info().name,
-                          to_string(task.precision), named.tier(), named.form(), task.hidden),
-      .header = fmt::format("{}.cuh", stepwise ? "stepwise" : pass),
-      .function = fmt::format("{}_{}", pass, stepwise ? "stage" : "chain"),
-      .arguments = stepwise ? fmt::format("StepArguments<{}>", chain)
-                            : fmt::format("ChainArguments<{}, {}>", chain, tiling.chains),
-      .config = fmt::format(
-          "  using Cell = cells::{};\n"
-          "  using Element = {};\n"
-          "  static constexpr int kHidden = {}, kState = {};\n"
-          "  static constexpr Tiling kTiling{};\n"
-          "  static constexpr RowLayout kRow{{{}, {{{}, {}}}, {}, {}, {}, {}, {}}};\n"
-          "  static constexpr bool kExact = {}, kTrain = {}, kMasked = {}, kDropout = {}, "
-          "kCells = {};\n"
-          "  static constexpr bool kAlignedWeights = {}, kAlignedInput = {};\n",
-          task.info().name, type_name(dtype_of(task.precision)), task.hidden, task.state,
-          tiling_text(tiling), row.plane, row.operand[0], row.operand[1], row.tape, row.extra_dgate,
-          row.dattention, row.dgates, row.totals, task.precision == Precision::f32, task.train,
-          task.masked, task.dropout, task.cells, alignment.weights && !stepwise && !task.backward,
-          alignment.input && tiling.input > 0),
-      .threads = stepwise ? kStepThreads : tiling.warps * 32};
+  return {.name = fmt::format("rondo_{}_{}_{}_{}_{}_h{}", pass, task.info().name,
+                              to_string(task.precision), named.tier(), named.form(), task.hidden),
+          .header = fmt::format("{}.cuh", stepwise ? "stepwise" : pass),
+          .function = fmt::format("{}_{}", pass, stepwise ? "stage" : "chain"),
+          .arguments = stepwise ? fmt::format("StepArguments<{}>", chain)
+                                : fmt::format("ChainArguments<{}, {}>", chain, tiling.chains),
+          .config = fmt::format(
+              "  using Cell = cells::{};\n"
+              "  using Element = {};\n"
+              "  static constexpr int kHidden = {}, kState = {};\n"
+              "  static constexpr Tiling kTiling{};\n"
+              "  static constexpr RowLayout kRow{{{}, {{{}, {}}}, {}, {}, {}, {}, {}}};\n"
+              "  static constexpr bool kExact = {}, kTrain = {}, kMasked = {}, kDropout = {}, "
+              "kCells = {};\n"
+              "  static constexpr bool kDenseWeights = {}, kAlignedInput = {};\n",
+              task.info().name, type_name(dtype_of(task.precision)), task.hidden, task.state,
+              tiling_text(tiling), row.plane, row.operand[0], row.operand[1], row.tape,
+              row.extra_dgate, row.dattention, row.dgates, row.totals,
+              task.precision == Precision::f32, task.train, task.masked, task.dropout, task.cells,
+              alignment.weights && !stepwise, alignment.input && tiling.input > 0),
+          .threads = stepwise ? kStepThreads : tiling.warps * 32};
 }
 
 KernelSource upload_source() {

@@ -8,10 +8,10 @@ namespace rondo::cuda {
 
 const char* type_name(DType dtype);
 
-// Which weights can be loaded 16 bytes at a time.
+// What lets a kernel load its weights faster.
 struct Alignment {
-  bool weights = false;
-  bool input = false;
+  bool weights = true;  // The recurrent ones are contiguous, from a multiple of 16 bytes.
+  bool input = false;   // Every row of weight_ih is whole granules.
 };
 
 // What contiguous weights have.

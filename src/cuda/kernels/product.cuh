@@ -5,9 +5,7 @@
 // in that order too, and every load is 16 bytes wide.
 #pragma once
 
-#include "cuda/kernels/ptx.cuh"
-// After the cells.
-#include "cuda/kernels/geometry.h"
+#include "cuda/kernels/weights.cuh"
 
 namespace rondo::cuda {
 
@@ -54,22 +52,13 @@ struct SharedOperand {
   }
 };
 
-// Which rows of a matrix a block's product reads: `gates` blocks, `pitch` rows apart.
-struct MatrixSlice {
-  View matrix;
-  int first_row;
-  int units_left;  // From the block's first unit to the end of a gate.
-  int pitch;
-  int columns;
-};
-
 template <class K, int kIndex>
 class Product {
  public:
   static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
   static constexpr bool kFma = K::kArithmetic == Arithmetic::fma;
 
-  __forceinline__ explicit Product(const MatrixSlice& slice) : slice_(slice) {
+  __forceinline__ explicit Product(const MatrixSlice& slice) : reader_(slice) {
     if (!takes_part()) return;
 #pragma unroll
     for (int chunk = 0; chunk < P.in_registers; ++chunk) {
@@ -80,7 +69,7 @@ class Product {
     for (int chunk = 0; chunk < P.in_shared; ++chunk) {
 #pragma unroll
       for (int tile = 0; tile < P.tiles_each; ++tile) {
-        const Rows rows = read(tile, P.in_registers + chunk);
+        const RowPair rows = read(tile, P.in_registers + chunk);
         shared_rows(tile, chunk)[0] = rows.first;
         shared_rows(tile, chunk)[32] = rows.second;
       }
@@ -118,15 +107,8 @@ class Product {
   }
 
  private:
-  using Element = typename K::Element;
   using Word = typename K::Word;
   static constexpr bool kSplitWords = K::kArithmetic == Arithmetic::tf32x3;
-  static constexpr bool kAligned = kIndex == kInputProduct ? K::kAlignedInput : K::kAlignedWeights;
-
-  // Two rows' granules, interleaved as the tensor cores take them: (top.x, low.x, top.y, low.y).
-  struct Rows {
-    uint4 first, second;
-  };
 
   // The tensor cores round their sums towards zero, so small terms are kept apart from large ones.
   struct Sums {
@@ -160,54 +142,20 @@ class Product {
     return shared_at<uint4>(P.weights_at + place * kTileBytes) + threadIdx.x % 32;
   }
 
-  // One granule of the product's row `row`, from value `k`; zeros past the matrix's edges.
-  __forceinline__ uint4 read_granule(int row, int k) const {
-    constexpr bool kTransposed = K::kTiling.backward;
-    const unsigned own = kTransposed ? k : row;
-    const int column = kTransposed ? row : k;
-    const int unit = own % P.gate_units;
-    const bool inside = own < (kTransposed ? P.depth : P.rows) && unit < slice_.units_left &&
-                        column < slice_.columns;
-    const Element* from = element_at<Element>(
-        slice_.matrix, 0, slice_.first_row + own / P.gate_units * slice_.pitch + unit, column);
-    unsigned words[4] = {};
-    if constexpr (!kTransposed && kAligned && kSame<Element, Word>) {
-      const uint4 whole = inside ? __ldg(reinterpret_cast<const uint4*>(from)) : uint4{};
-      words[0] = whole.x, words[1] = whole.y, words[2] = whole.z, words[3] = whole.w;
-    } else {
-      const long long stride = kTransposed ? slice_.matrix.sequence : slice_.matrix.unit;
-      const int left = !inside       ? 0
-                       : kTransposed ? slice_.units_left - unit
-                                     : slice_.columns - column;
-#pragma unroll
-      for (int i = 0; i < K::kValues; ++i) {
-        Raw raw = load_raw(from + i * stride, i < left);
-        if constexpr (!kSame<Element, Word>) raw = __float_as_uint(decode<Element>(raw));
-        words[i * 4 / K::kValues] |= raw << (K::kValues == 8 ? i % 2 * 16 : 0);
-      }
-    }
-    if constexpr (K::kArithmetic == Arithmetic::tf32) {
-#pragma unroll
-      for (unsigned& word : words) word = round_to_tf32(word);
-    }
-    return {words[0], words[1], words[2], words[3]};
+  __forceinline__ RowPair read(int tile, int chunk) const {
+    return reader_.read(row_of(tile),
+                        ((split() * P.chunks_each + chunk) * 4 + quad()) * K::kValues);
   }
 
-  __forceinline__ Rows read(int tile, int chunk) const {
-    const int k = ((split() * P.chunks_each + chunk) * 4 + quad()) * K::kValues;
-    const uint4 top = read_granule(row_of(tile), k), low = read_granule(row_of(tile) + 1, k);
-    return {{top.x, low.x, top.y, low.y}, {top.z, low.z, top.w, low.w}};
-  }
-
-  __forceinline__ Rows rows_of(int tile, int chunk) const {
+  __forceinline__ RowPair rows_of(int tile, int chunk) const {
     if (chunk < P.in_registers) return held_[chunk < P.in_registers ? chunk : 0][tile];
     if (chunk >= P.in_registers + P.in_shared) return read(tile, chunk);
     const uint4* rows = shared_rows(tile, chunk - P.in_registers);
     return {rows[0], rows[32]};
   }
 
-  // What is left of a value once the tensor cores have cut it to TF32. `mask` is a constant that
-  // the compiler cannot see, or it would keep every weight's rest in a register of its own.
+  // What is left of a value once the tensor cores have cut it to TF32. `mask` only seems to
+  // change at every step, or the compiler would keep every weight's rest in a register of its own.
   static __forceinline__ unsigned rest_of(unsigned bits, unsigned mask) {
     return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & mask));
   }
@@ -262,8 +210,7 @@ class Product {
       }
     }
 
-    unsigned mask = 0xFFFFE000U;
-    if constexpr (kSplitWords) mask = __shfl_sync(~0U, mask, 0);
+    const unsigned mask = 0xFFFFE000U | (granules[0].x & (gridDim.z - 1));
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
       uint2 first[P.pass], second[P.pass];
@@ -274,7 +221,7 @@ class Product {
       }
 #pragma unroll
       for (int tile = 0; tile < P.tiles_each; ++tile) {
-        const Rows rows = rows_of(tile, kFirst + i);
+        const RowPair rows = rows_of(tile, kFirst + i);
         accumulate(sums[tile], 2 * (kFirst + i), rows.first, first, mask);
         accumulate(sums[tile], 2 * (kFirst + i) + 1, rows.second, second, mask);
       }
@@ -284,8 +231,8 @@ class Product {
     }
   }
 
-  MatrixSlice slice_;
-  Rows held_[larger(P.in_registers, 1)][P.tiles_each];
+  WeightReader<K, kIndex> reader_;
+  RowPair held_[larger(P.in_registers, 1)][P.tiles_each];
 };
 
 // Stands in for a product that a kernel does not have.
@@ -296,16 +243,6 @@ struct NoProduct {
 template <class K, int kIndex>
 using ProductIfAny =
     typename Choose<(K::kGeometry.product[kIndex].rows > 0), Product<K, kIndex>, NoProduct>::Type;
-
-template <class K, int kPhase>
-__forceinline__ MatrixSlice phase_slice(const Chain& chain, int rank) {
-  constexpr cells::Phase kThis = K::Cell::phase(kPhase);
-  constexpr int kWidth = kThis.projects ? K::kState : K::kHidden;
-  const int first_unit = rank * K::kGeometry.product[kPhase].gate_units;
-  return {kThis.projects ? chain.weight_hr : chain.weight_hh,
-          kThis.first_gate * kWidth + first_unit, kWidth - first_unit, kWidth,
-          kPhase == 0 ? K::kState : K::kHidden};
-}
 
 // A product's sums in this block's own shared memory.
 template <class K, int kIndex>
