@@ -142,8 +142,8 @@ Case case_of(const Choice& choice, const Descriptor& sizes, const Tags& tags) {
   test.bias_hh = choice.alg.starts_with("LBR");
   test.wide_bias = test.wide_c = choice.cfg.ends_with("f32");
   test.wide_peephole = test.wide_gradients = true;
-  test.separate_stacks = spec.layers > 1 && spec.directions() == 2;
   if (sizes.incoming != sizes.output) test.incoming_width = sizes.incoming;
+  test.separate_stacks = spec.directions() == 2 && (spec.layers > 1 || test.incoming_width > 0);
 
   const bool padded = choice.trivial_strides == "false";
   test.input_layout = {.swapped = is_one_of(tags.source, {"bac", "ntc"}), .padded = padded};

@@ -51,7 +51,7 @@ struct Case {
 
   // oneDNN's forms, which are composed from several public calls.
   bool separate_stacks = false;
-  int64_t incoming_width = 0;  ///< Of h0, for a single step, if it is not the state's width.
+  int64_t incoming_width = 0;  ///< Of h0, for a single step, of a one-way or separate stack.
 };
 
 /// One line that names what sets the case apart.

@@ -15,9 +15,6 @@
 namespace rondo::check {
 namespace {
 
-// Cases take turns on a GPU, so that a fault is charged to the case that caused it.
-std::mutex gpu_turn;
-
 bool still_works(Device device) {
   try {
     return Tensor::zeros({1}, DType::f32, device).to_vector<float>().front() == 0;
@@ -47,12 +44,8 @@ void add_earlier_gradients(const Case& test, Call& call, const Weights& expected
 
 Results run_on_device(const Case& test, const Call& call, Outcome& outcome) {
   const Device device = test.workload.device;
-  std::unique_lock turn(gpu_turn, std::defer_lock);
-  if (device.is_cuda()) {
-    turn.lock();
-    outcome.ran = still_works(device);
-    if (!outcome.ran) throw Error("not run: an earlier fault left the GPU unusable");
-  }
+  outcome.ran = !device.is_cuda() || still_works(device);
+  if (!outcome.ran) throw Error("not run: an earlier fault left the GPU unusable");
   Execution execution(test, call);
   execution.run();
   Results results = execution.host_results();
@@ -110,7 +103,8 @@ void precompile(std::span<const Case> cases, int top) {
   std::map<std::string, size_t> batch_of_choice;
   std::set<std::string> seen;
   for (const Case& test : cases) {
-    if (!test.workload.device.is_cuda()) continue;
+    // A workload cannot name these two, so their kernels compile when their case runs.
+    if (!test.workload.device.is_cuda() || test.cells || test.recurrent_dropout > 0) continue;
     const std::string choice = plan_options(test.plan);
     const auto [place, is_new] = batch_of_choice.emplace(choice, batches.size());
     if (is_new) batches.push_back({test.plan, {}});

@@ -49,7 +49,9 @@ class CaseMaker {
     test_.plan = options.plan;
     if (options.plan.tier == "all") {
       test_.plan.tier = kTiers[number % 4].tier;
-      if (options.plan.form.empty()) test_.plan.form = number / 4 % 2 == 0 ? "fma" : "mma";
+      if (options.plan.form.empty() && test_.plan.tier != "stepwise") {
+        test_.plan.form = number / 4 % 2 == 0 ? "fma" : "mma";
+      }
     }
   }
 
