@@ -38,7 +38,7 @@ std::vector<Option> Selection::options(std::vector<Option> own) {
       {"--tier", &plan_.tier, "Prefer GPU plans of this tier: block, cluster, grid or stepwise"},
       {"--form", &plan_.form, "Prefer GPU plans of this form: fma or mma"},
       {"--gpu", &plan_.gpu, "Plan within a card's limits: h100, a100, rtx4090 or t4"},
-      {"--rank", &plan_.rank, "Take this place in the ranking of plans, counted from 0"}};
+      {"--rank", &plan_.rank, "Take this place in the ranking of GPU plans, counted from 0"}};
   own.insert(own.end(), shared.begin(), shared.end());
   return own;
 }
@@ -56,8 +56,8 @@ bool Selection::picks_layers(const Context& context) const {
 
 PlanChoice Selection::plan(Device device, bool allows_all_tiers) const {
   if (!device.is_cuda()) {
-    if (!plan_.gpu.empty() || plan_.tier == "all") {
-      throw Error("--gpu and --tier all need --device cuda");
+    if (!(plan_.tier + plan_.form + plan_.gpu).empty() || plan_.rank > 0) {
+      throw Error("--tier, --form, --gpu and --rank need --device cuda");
     }
     return plan_;
   }

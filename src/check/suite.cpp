@@ -16,6 +16,9 @@ using Fields = std::vector<std::string>;
 constexpr std::array<std::string_view, 9> kNeededColumns{
     "name", "cell", "pass", "layers", "directions", "steps", "batch", "input", "hidden"};
 
+constexpr const char* kNeededInWords =
+    "the columns name, cell, pass, layers, directions, steps, batch, input and hidden";
+
 /// Takes one record off the front of `text`. A quoted field may hold separators and line ends.
 Fields take_record(std::string_view& text, char separator) {
   Fields fields(1);
@@ -47,6 +50,22 @@ char commonest_separator(std::string_view header) {
   });
 }
 
+/// Titles and the like may stand above the header.
+bool is_header(std::string_view line) {
+  const std::string lower = lower_case(line);
+  const auto is_named = [&](std::string_view name) {
+    return lower.find(name) != std::string::npos;
+  };
+  return line.find_first_of("\t,;") != std::string_view::npos &&
+         std::ranges::count_if(kNeededColumns, is_named) >= 4;
+}
+
+/// Data frames write 4 as "4.0". "1.000" may be a thousand, and stays an error.
+int64_t parse_size(std::string_view text, std::string_view column) {
+  if (text.ends_with(".0") || text.ends_with(".00")) text = text.substr(0, text.rfind('.'));
+  return parse_count(text, column);
+}
+
 class Columns {
  public:
   explicit Columns(const Fields& header) : count_(header.size()) {
@@ -57,10 +76,8 @@ class Columns {
     }
     for (const std::string_view name : kNeededColumns) {
       if (places_.contains(name)) continue;
-      throw Error(fmt::format(
-          "the header has no column \"{}\"; it needs name, cell, pass, layers, directions, steps, "
-          "batch, input and hidden",
-          name));
+      throw Error(
+          fmt::format("the header has no column \"{}\"; it needs {}", name, kNeededInWords));
     }
   }
 
@@ -74,10 +91,11 @@ class Columns {
       return place != places_.end() && place->second < row.size() ? row[place->second] : "";
     };
     const auto positive = [&](std::string_view name) {
-      const int64_t value = parse_count(text(name), name);
+      const int64_t value = parse_size(text(name), name);
       if (value == 0) throw Error(fmt::format("{} is 0; it needs 1 or more", name));
       return value;
     };
+    if (text("name").empty()) throw Error("the row has no name");
     const std::string pass = lower_case(text("pass"));
     if (pass != "infer" && pass != "train") {
       throw Error(fmt::format("pass is {}; it needs infer or train", quote(pass)));
@@ -90,8 +108,7 @@ class Columns {
               .hidden = positive("hidden"),
               .layers = positive("layers"),
               .direction = directions == 2 ? Direction::concat : Direction::forward};
-    if (!text("projection").empty())
-      spec.projection = parse_count(text("projection"), "projection");
+    if (!text("projection").empty()) spec.projection = parse_size(text("projection"), "projection");
     if (!text("peephole").empty()) spec.peephole = parse_bool(text("peephole"), "peephole");
     validate(spec);
     return {text("name"),
@@ -117,7 +134,8 @@ std::vector<NamedWorkload> parse_suite(std::string_view text, const std::string&
   char separator = '\t';
   for (std::string_view rest = whole; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
-    if (line.starts_with('#') || line.find_first_not_of(" \t,;") == std::string_view::npos) {
+    if (line.starts_with('#') || (!columns && !is_header(line)) ||
+        line.find_first_not_of(" \t,;") == std::string_view::npos) {
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
       continue;
     }
@@ -133,6 +151,7 @@ std::vector<NamedWorkload> parse_suite(std::string_view text, const std::string&
       throw Error(fmt::format("{}:{}: {}", origin, number, error.what()));
     }
   }
+  if (!columns) throw Error(fmt::format("{} has no header; it needs {}", origin, kNeededInWords));
   if (rows.empty()) throw Error(origin + " holds no rows; it needs a header and a row for a layer");
   return rows;
 }

@@ -46,16 +46,13 @@ class Streamer {
 
 double time_case_us(const Case& test, std::optional<DType> weight_dtype) {
   const Device device = test.workload.device;
-  const bool packs_once = !device.is_cuda() && fits_a_session(test);
-  if (packs_once && test.plan.tier.empty() && test.plan.rank == 0) {
+  if (!device.is_cuda() && fits_a_session(test)) {
     Streamer streamer(test, weight_dtype, thread_count(test.workload.threads));
     return time_us(device, [&](Stream) { streamer.run(); });
   }
-  if (weight_dtype) throw Error("narrower weights need CPU inference on the planner's own choice");
+  if (weight_dtype) throw Error("narrower weights need a session on the CPU");
 
-  Case timed = test;
-  if (packs_once) timed.entry = Entry::model;
-  Execution execution(timed, make_call(timed), Execution::Workspace::kept);
+  Execution execution(test, make_call(test), Execution::Workspace::kept);
   execution.run();
   synchronize(device);
   const auto work = [&](Stream stream) { execution.run(stream); };
