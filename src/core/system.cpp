@@ -6,11 +6,13 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
+#include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -113,6 +115,42 @@ bool enable_tile_registers() {
 #else
   return false;
 #endif
+}
+
+std::vector<double> run_in_child_processes(size_t count, int processes,
+                                           const std::function<double(size_t)>& work) {
+  constexpr unsigned kPatienceSeconds = 120;
+  const size_t bytes = sizeof(std::atomic<size_t>) + count * sizeof(double);
+  void* shared = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) return std::vector<double>(count);
+  auto* next = new (shared) std::atomic<size_t>(0);
+  auto* results = reinterpret_cast<double*>(next + 1);
+  std::vector<pid_t> children;
+  while (std::ssize(children) < processes) {
+    const pid_t child = fork();
+    if (child < 0) break;
+    if (child > 0) {
+      children.push_back(child);
+      continue;
+    }
+    for (const int signal : {SIGALRM, SIGINT, SIGTERM}) std::signal(signal, SIG_DFL);
+    try {
+      for (size_t i = (*next)++; i < count; i = (*next)++) {
+        alarm(kPatienceSeconds);
+        results[i] = work(i);
+      }
+    } catch (...) {
+      _exit(1);
+    }
+    _exit(0);
+  }
+  for (const pid_t child : children) {
+    while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+    }
+  }
+  std::vector<double> copied(results, results + count);
+  munmap(shared, bytes);
+  return copied;
 }
 
 void* open_library(const std::string& path, bool only_if_loaded) {

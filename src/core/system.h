@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rondo::system {
 
@@ -26,6 +28,11 @@ bool is_forked_child();
 void yield();
 // Asks the kernel to let this process use the AMX registers.
 bool enable_tile_registers();
+
+// Calls `work(i)` for each i below `count` in copies of this process, and returns the results. One
+// that fails, or takes minutes, gives 0.
+std::vector<double> run_in_child_processes(size_t count, int processes,
+                                           const std::function<double(size_t)>& work);
 
 // Null if it cannot be opened. With `only_if_loaded`, null unless the process already has it.
 void* open_library(const std::string& path, bool only_if_loaded = false);

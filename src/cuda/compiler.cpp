@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
+#include <shared_mutex>
 
 #include "core/fail.h"
 #include "core/system.h"
@@ -102,6 +104,45 @@ void run_nvrtc(const std::string& text, const std::vector<std::string>& options,
   binary.report.spilled_bytes = number_before(log, " bytes spill stores");
 }
 
+std::shared_mutex nvrtc_mutex;
+
+class Entry {
+ public:
+  Entry(const KernelSource& source, const std::string& architecture)
+      : binary{.cubin = {}, .report = {.name = source.name, .architecture = architecture}},
+        text_(source.text()),
+        options_{"--std=c++20", "--device-as-default-execution-space",
+                 "--gpu-architecture=" + architecture, "--ptxas-options=-v"} {
+    const Nvrtc& api = nvrtc();
+    if (!api.missing.empty()) fail("cuda: {}", api.missing);
+    key_ = fmt::format("// NVRTC {}.{}, headers {:016x},", api.major, api.minor, hash_of_headers());
+    for (const std::string& option : options_) key_ += " " + option;
+    key_ += "\n" + text_;
+    if (const std::string folder = cache_folder(); !folder.empty()) {
+      path_ =
+          fmt::format("{}/kernels/{}-{}-{:016x}", folder, source.name, architecture, hash_of(key_));
+    }
+  }
+
+  bool read() { return read_entry(path_, key_, binary); }
+
+  void compile() {
+    const auto start = std::chrono::steady_clock::now();
+    run_nvrtc(text_, options_, binary);
+    binary.report.compile_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    if (!path_.empty()) write_entry(path_, key_, binary);
+  }
+
+  Binary binary;
+
+ private:
+  std::string text_;
+  std::vector<std::string> options_;
+  std::string key_;
+  std::string path_;  // Empty without a cache.
+};
+
 }  // namespace
 
 std::string KernelSource::text() const {
@@ -122,28 +163,39 @@ std::string cache_folder() {
 }
 
 Binary compile_kernel(const KernelSource& source, const std::string& architecture) {
-  const Nvrtc& api = nvrtc();
-  if (!api.missing.empty()) fail("cuda: {}", api.missing);
-  const std::string text = source.text();
-  const std::vector<std::string> options{"--std=c++20", "--device-as-default-execution-space",
-                                         "--gpu-architecture=" + architecture,
-                                         "--ptxas-options=-v"};
-  std::string key =
-      fmt::format("// NVRTC {}.{}, headers {:016x},", api.major, api.minor, hash_of_headers());
-  for (const std::string& option : options) key += " " + option;
-  key += "\n" + text;
+  Entry entry(source, architecture);
+  if (!entry.read()) {
+    const std::lock_guard lock(nvrtc_mutex);
+    entry.compile();
+  }
+  return std::move(entry.binary);
+}
 
-  const std::string folder = cache_folder();
-  const std::string path =
-      fmt::format("{}/kernels/{}-{}-{:016x}", folder, source.name, architecture, hash_of(key));
-  Binary binary{.cubin = {}, .report = {.name = source.name, .architecture = architecture}};
-  if (!folder.empty() && read_entry(path, key, binary)) return binary;
-  const auto start = std::chrono::steady_clock::now();
-  run_nvrtc(text, options, binary);
-  binary.report.compile_seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (!folder.empty()) write_entry(path, key, binary);
-  return binary;
+// NVRTC compiles one kernel at a time in a process, so the workers are processes. Whatever they
+// leave undone is compiled here, where an error can be reported.
+std::vector<CompiledKernel> compile_kernels(std::span<const CompileJob> jobs, int workers) {
+  std::vector<CompiledKernel> reports(jobs.size());
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    Entry entry(jobs[i].source, jobs[i].architecture);
+    entry.read() ? void(reports[i] = entry.binary.report) : missing.push_back(i);
+  }
+  std::vector<double> seconds(missing.size());
+  if (missing.size() > 1 && workers > 1 && !cache_folder().empty()) {
+    const std::shared_lock lock(nvrtc_mutex);  // No child starts in the middle of a compilation.
+    seconds = system::run_in_child_processes(
+        missing.size(), std::min(workers, static_cast<int>(missing.size())), [&](size_t i) {
+          Entry entry(jobs[missing[i]].source, jobs[missing[i]].architecture);
+          entry.compile();
+          return entry.binary.report.compile_seconds;
+        });
+  }
+  for (size_t i = 0; i < missing.size(); ++i) {
+    const CompileJob& job = jobs[missing[i]];
+    reports[missing[i]] = compile_kernel(job.source, job.architecture).report;
+    reports[missing[i]].compile_seconds += seconds[i];
+  }
+  return reports;
 }
 
 }  // namespace rondo::cuda

@@ -28,6 +28,14 @@ struct Binary {
 // Whatever is wrong with the cache costs a compilation, no more.
 Binary compile_kernel(const KernelSource& source, const std::string& architecture);
 
+struct CompileJob {
+  KernelSource source;
+  std::string architecture;
+};
+
+// Fills the cache, `workers` kernels at a time.
+std::vector<CompiledKernel> compile_kernels(std::span<const CompileJob> jobs, int workers);
+
 // The headers that NVRTC may include. The build generates this table.
 struct EmbeddedFile {
   const char* path;

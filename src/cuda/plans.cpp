@@ -53,19 +53,13 @@ std::string card_of(const std::string& architecture) {
   fail("compile: architecture \"{}\" is unknown; it must be one of sm_75 to sm_121", architecture);
 }
 
-struct Job {
-  KernelSource source;
-  std::string architecture;
-};
-
 // Calls `work(i)` for each i on some threads, and rethrows the first failure.
 void in_parallel(size_t count, int threads, const std::function<void(size_t)>& work) {
   std::atomic<size_t> next{0};
   std::exception_ptr failure;
   std::once_flag failed;
   {
-    std::vector<std::jthread> team(
-        std::min<size_t>(count, threads > 0 ? threads : system::usable_cores()));
+    std::vector<std::jthread> team(std::min<size_t>(count, threads));
     for (std::jthread& member : team) {
       member = std::jthread([&] {
         try {
@@ -79,7 +73,7 @@ void in_parallel(size_t count, int threads, const std::function<void(size_t)>& w
   if (failure) std::rethrow_exception(failure);
 }
 
-std::vector<Job> jobs_of(const Workload& workload, const CompileOptions& options) {
+std::vector<CompileJob> jobs_of(const Workload& workload, const CompileOptions& options) {
   PlanChoice choice = options.choice;
   std::string architecture = options.architecture;
   const Gpu* gpu = architecture.empty() ? gpu_of(workload, !choice.gpu.empty()) : nullptr;
@@ -92,7 +86,7 @@ std::vector<Job> jobs_of(const Workload& workload, const CompileOptions& options
   }
   const DType dtype = dtype_of(workload.precision);
   const RowLayout row = row_layout(workload.spec, row_alignment(dtype, Device::cuda()));
-  std::vector<Job> jobs{{upload_source(), architecture}};
+  std::vector<CompileJob> jobs{{upload_source(), architecture}};
   if (workload.masked) jobs.push_back({flags_source(), architecture});
   if (workload.train) jobs.push_back({sum_source(DType::f32, dtype), architecture});
   for (const Task& task : tasks_of(workload)) {
@@ -125,21 +119,18 @@ std::vector<Plan> plans(const Workload& workload, const PlanChoice& choice) {
 std::vector<CompiledKernel> compile(std::span<const Workload> workloads,
                                     const CompileOptions& options) {
   if (options.top < 0) fail("compile: top is {}; it must be positive, or 0 for all", options.top);
-  std::vector<std::vector<Job>> listed(workloads.size());
-  in_parallel(workloads.size(), options.threads,
+  std::vector<std::vector<CompileJob>> listed(workloads.size());
+  const int workers = options.threads > 0 ? options.threads : system::usable_cores();
+  in_parallel(workloads.size(), workers,
               [&](size_t i) { listed[i] = jobs_of(workloads[i], options); });
-  std::vector<const Job*> jobs;
+  std::vector<CompileJob> jobs;
   std::set<std::string> seen;
-  for (const std::vector<Job>& list : listed) {
-    for (const Job& job : list) {
-      if (seen.insert(job.architecture + job.source.text()).second) jobs.push_back(&job);
+  for (const std::vector<CompileJob>& list : listed) {
+    for (const CompileJob& job : list) {
+      if (seen.insert(job.architecture + job.source.text()).second) jobs.push_back(job);
     }
   }
-  std::vector<CompiledKernel> kernels(jobs.size());
-  in_parallel(jobs.size(), options.threads, [&](size_t i) {
-    kernels[i] = compile_kernel(jobs[i]->source, jobs[i]->architecture).report;
-  });
-  return kernels;
+  return compile_kernels(jobs, workers);
 }
 
 std::vector<Plan> tune(const Workload& workload, const TuneOptions& options,
