@@ -235,8 +235,9 @@ void run_contest(const std::vector<check::NamedWorkload>& rows, size_t first,
   std::vector<Workload> workloads;
   for (size_t i = first; i < rows.size(); ++i) workloads.push_back(rows[i].workload);
 
-  Contest contest(workloads, settings, progress);
   if (first == 0) compile_kernels(workloads, settings.choice);
+  std::fflush(stdout);
+  Contest contest(workloads, settings, progress);
   cudaDeviceProp card{};
   require(cudaGetDeviceProperties(&card, 0), "cudaGetDeviceProperties");
   for (size_t i = first; i < rows.size(); ++i) {

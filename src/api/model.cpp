@@ -95,6 +95,9 @@ struct Session::State {
                 model->weights, x, out, arguments, {});
   }
 
+  // Covers the lengths that are not measured: more than the parts of any product.
+  static constexpr int64_t kGpuMargin = int64_t{48} << 20;
+
   // Measures with the least convenient layout, so that any other fits too.
   void take_memory() {
     const auto awkward = [&](int64_t width) {
@@ -102,9 +105,14 @@ struct Session::State {
       return Tensor::wrap(out.h.data(), {options.max_steps, options.batch, width}, model->dtype,
                           model->device, {row * options.batch + 1, row, 2});
     };
-    out.y = awkward(model->spec.output_width());
-    run_piece(awkward(model->spec.input));
-    workspace = Tensor::empty({call.arena.needed_bytes()}, DType::u8, model->device);
+    // How a GPU shares a product out, and so its scratch, can be largest at a smaller length.
+    const int64_t shortest = model->device.is_cuda() ? 1 : options.max_steps;
+    for (int64_t steps = options.max_steps; steps >= shortest; steps -= 1 + steps / 256) {
+      out.y = awkward(model->spec.output_width()).slice(0, 0, steps);
+      run_piece(awkward(model->spec.input).slice(0, 0, steps));
+    }
+    const int64_t margin = model->device.is_cuda() && options.max_steps >= 256 ? kGpuMargin : 0;
+    workspace = Tensor::empty({call.arena.needed_bytes() + margin}, DType::u8, model->device);
     fill(workspace, 0, options.stream);  // No page is left to fault in a later call.
     call.arena = Arena(workspace.data(), workspace.bytes());
   }

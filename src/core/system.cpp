@@ -119,7 +119,7 @@ bool enable_tile_registers() {
 
 std::vector<double> run_in_child_processes(size_t count, int processes,
                                            const std::function<double(size_t)>& work) {
-  constexpr unsigned kPatienceSeconds = 120;
+  constexpr unsigned kPatienceSeconds = 20;
   const size_t bytes = sizeof(std::atomic<size_t>) + count * sizeof(double);
   void* shared = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) return std::vector<double>(count);

@@ -30,7 +30,7 @@ void yield();
 bool enable_tile_registers();
 
 // Calls `work(i)` for each i below `count` in copies of this process, and returns the results. One
-// that fails, or takes minutes, gives 0.
+// that fails, or takes 20 seconds, gives 0.
 std::vector<double> run_in_child_processes(size_t count, int processes,
                                            const std::function<double(size_t)>& work);
 

@@ -30,7 +30,7 @@ class GpuBackend final : public Backend {
   void map(Call& call, const Map& map) override { cuda::map(call, map); }
   void gemm(Call& call, const Gemm& gemm) override { cuda::gemm(call, gemm); }
   void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
-    cuda::sum_rows(call, in, out, accumulate);
+    sum_parts(call, in.unsqueeze(1), out.unsqueeze(0), accumulate ? 1 : 0);
   }
   void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) override {
     cuda::make_flags(call, sources, flags);

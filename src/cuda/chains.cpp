@@ -42,6 +42,15 @@ void prepare_input(Call& call, const Problem& problem, const Chosen& plan, Forwa
   chain.x = view_of(projected);
 }
 
+// Blocks that do not wait for each other cannot replace a state that all of them read.
+void keep_first_state(Call& call, const Problem& problem, ForwardChain& chain) {
+  if (chain.h_in.data == nullptr || chain.h_in.data != chain.h_out.data) return;
+  const Tensor h = matrix_of(call, chain.h_in, problem.batch, problem.spec.state_width());
+  const Tensor kept = take_rows(call, h.shape(), h.dtype());
+  map(call, {.out = kept, .a = h});
+  chain.h_in = view_of(kept);
+}
+
 template <class ChainType>
 void launch_chains(Call& call, const Problem& problem, const Chosen& plan,
                    std::span<ChainType> chains, Alignment alignment) {
@@ -69,6 +78,11 @@ void launch_chains(Call& call, const Problem& problem, const Chosen& plan,
 
   Gpu& gpu = gpu_of(call);
   Handle kernel = kernel_of(call, plan, alignment);
+  // Only then is it sure that the kernel ahead does not write the weights.
+  const bool is_forward = problem.pass == Pass::forward;
+  const int64_t layer = chains[0].index / problem.spec.directions();
+  const bool follows_own_work =
+      is_forward ? layer > 0 || tiling.input == 0 : layer < problem.spec.layers - 1;
   std::ranges::copy(chains, arguments.chains);
   arguments.launch.batch = static_cast<int>(problem.batch);
   arguments.launch.leak = problem.spec.leak;
@@ -82,7 +96,8 @@ void launch_chains(Call& call, const Problem& problem, const Chosen& plan,
                 .threads = tiling.warps * 32,
                 .shared_bytes = plan.geometry.shared_bytes,
                 .cluster = tiling.tier == Tier::cluster ? tiling.blocks : 1,
-                .cooperative = grid},
+                .cooperative = grid,
+                .starts_early = !grid && follows_own_work && plan.limits.architecture >= 90},
                &arguments, call.stream);
   }
 }
@@ -101,10 +116,12 @@ Handle kernel_of(Call& call, const Chosen& plan, Alignment alignment) {
 void run_chains(Call& call, const Problem& problem, std::span<ForwardChain> chains) {
   const auto plan = choose(gpu_of(call), problem, call.tf32);
   const Arena::Scope scope(call.arena);
+  const Tiling& tiling = plan->candidate.tiling;
   // Every layer then shares one kernel.
   Alignment alignment = usual_alignment(problem.spec, problem.dtype);
   for (ForwardChain& chain : chains) {
     alignment.input &= is_aligned(chain.weight_ih, chain.input);
+    if (tiling.tier == Tier::block && tiling.blocks > 1) keep_first_state(call, problem, chain);
     prepare_input(call, problem, *plan, chain);
   }
   launch_chains(call, problem, *plan, chains, alignment);

@@ -115,6 +115,8 @@ class Entry {
                  "--gpu-architecture=" + architecture, "--ptxas-options=-v"} {
     const Nvrtc& api = nvrtc();
     if (!api.missing.empty()) fail("cuda: {}", api.missing);
+    // NVRTC's own cache starts the driver, which a child process must not touch.
+    if (api.major * 100 + api.minor >= 1209) options_.emplace_back("--no-cache");
     key_ = fmt::format("// NVRTC {}.{}, headers {:016x},", api.major, api.minor, hash_of_headers());
     for (const std::string& option : options_) key_ += " " + option;
     key_ += "\n" + text_;

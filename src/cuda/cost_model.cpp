@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "cuda/split_product.h"
+
 namespace rondo::cuda {
 namespace {
 
@@ -30,7 +32,11 @@ double memory_clocks(const GpuLimits& limits, double bytes) {
 double library_clocks(const Task& task, const GpuLimits& limits, double rows, double depth,
                       double columns) {
   const GpuRates rates = rates_of(limits);
-  const double flops_per_clock = task.precision == Precision::f32 ? rates.f32_flops_per_clock
+  const bool splits =
+      task.precision == Precision::f32 && repays_splitting(limits, rows, depth, columns);
+  if (splits) rows = std::ceil(rows / 128) * 128;
+  const double flops_per_clock = splits ? rates.half_flops_per_clock / 5.5
+                                 : task.precision == Precision::f32 ? rates.f32_flops_per_clock
                                  : task.precision == Precision::tf32
                                      ? rates.half_flops_per_clock / 2.2
                                      : rates.half_flops_per_clock;

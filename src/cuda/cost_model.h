@@ -19,7 +19,7 @@ namespace rondo::cuda {
   X(mma_chain, "latency", 10, false)               \
   X(fma_chain, "latency", 2, false)                \
   X(passes, "latency", 30, false)                  \
-  X(mma, "arithmetic", 3.2, true)                  \
+  X(mma, "arithmetic", 6.5, true)                  \
   X(fma, "arithmetic", 1.05, true)                 \
   X(splitting, "arithmetic", 0.9, true)            \
   X(mma_emits, "shared memory", 6, true)           \
@@ -30,7 +30,7 @@ namespace rondo::cuda {
   X(rounds, "gates", 35, false)                    \
   X(gates, "gates", 45, true)                      \
   X(unit_accesses, "gates", 4, true)               \
-  X(input_mma, "arithmetic", 2.5, true)            \
+  X(input_mma, "arithmetic", 6, true)              \
   X(input_fma, "arithmetic", 0.9, true)            \
   X(input_block_step, "latency", 80, false)        \
   X(input_step, "latency", 40, false)              \

@@ -1,6 +1,7 @@
 // Brings a matrix product into a form that the library runs at full speed.
 #include "core/scratch.h"
 #include "cuda/library_product.h"
+#include "cuda/split_product.h"
 #include "cuda/tensor_ops.h"
 
 namespace rondo::cuda {
@@ -30,36 +31,46 @@ Tensor copied(Call& call, const Tensor& matrix, int64_t rows, int64_t columns) {
 
 // A weight gradient is a small matrix summed over very many rows. Cut into a batch of shorter sums,
 // it fills the GPU, and its rounding error stops growing with their number.
+int64_t count_parts(const Gemm& gemm, int multiprocessors) {
+  const int64_t k = gemm.a.size(1);
+  if (k < 16384 || !by_columns(gemm.a) || by_columns(gemm.b) || gemm.c.dtype() == DType::f64)
+    return 1;
+  const int64_t tiles = ceil_div(gemm.c.size(0), 128) * ceil_div(gemm.c.size(1), 128);
+  const int64_t most = std::min(k / 512, multiprocessors / tiles);
+  for (int64_t parts = most; parts >= 4 && 3 * parts >= 2 * most; --parts) {
+    if (k % parts == 0) return parts;
+  }
+  return 1;
+}
+
 void product_in_parts(Call& call, const Gemm& gemm, int64_t parts) {
-  const int64_t m = gemm.c.size(0), n = gemm.c.size(1), k = gemm.a.size(1);
-  const int64_t each = round_up(k / parts, 64), whole = k / each, rest = k - whole * each;
-  const Tensor sums = take_contiguous(call, {whole + (rest > 0 ? 1 : 0), m, n}, DType::f32);
+  const Arena::Scope scope(call.arena);
+  const int64_t each = gemm.a.size(1) / parts;
+  const Tensor sums = take_rows(call, {parts, gemm.c.size(0), gemm.c.size(1)}, DType::f32);
   const auto cut = [&](const Tensor& matrix, int axis) {
     const Tensor part = matrix.slice(axis, 0, each);
-    return Tensor::wrap(part.data(), {whole, part.size(0), part.size(1)}, part.dtype(),
+    return Tensor::wrap(part.data(), {parts, part.size(0), part.size(1)}, part.dtype(),
                         part.device(),
                         {each * matrix.stride(axis), part.stride(0), part.stride(1)});
   };
-  library_product(call, {cut(gemm.a, 1), cut(gemm.b, 0), sums.slice(0, 0, whole), gemm.alpha});
-  if (rest > 0) {
-    library_product(call, {gemm.a.slice(1, k - rest, k), gemm.b.slice(0, k - rest, k),
-                           sums.select(0, whole), gemm.alpha});
-  }
-  sum_rows(call, sums.reshape({-1, m * n}), gemm.c.reshape({-1}), gemm.beta == 1);
-}
-
-void product(Call& call, const Gemm& gemm) {
-  const Tensor& c = gemm.c;
-  const int64_t tiles = ceil_div(c.size(0), 128) * ceil_div(c.size(1), 128);
-  const int64_t parts =
-      std::min(gemm.a.size(1) / 1024, gpu_of(call).limits().multiprocessors / tiles);
-  const bool may_cut =
-      c.is_contiguous() && c.dtype() != DType::f64 && (gemm.beta == 0 || gemm.beta == 1);
-  if (may_cut && parts >= 4 && gemm.a.size(1) >= 16384) return product_in_parts(call, gemm, parts);
-  library_product(call, gemm);
+  library_product(call, {cut(gemm.a, 1), cut(gemm.b, 0), sums, gemm.alpha});
+  sum_parts(call, sums, gemm.c, gemm.beta);
 }
 
 }  // namespace
+
+void product(Call& call, const Gemm& gemm) {
+  const GpuLimits& limits = gpu_of(call).limits();
+  const auto size = [](const Tensor& matrix, int axis) {
+    return static_cast<double>(matrix.size(axis));
+  };
+  if (gemm.a.dtype() == DType::f32 && !call.tf32 &&
+      repays_splitting(limits, size(gemm.a, 0), size(gemm.a, 1), size(gemm.b, 1))) {
+    return split_product(call, gemm);
+  }
+  const int64_t parts = count_parts(gemm, limits.multiprocessors);
+  parts > 1 ? product_in_parts(call, gemm, parts) : library_product(call, gemm);
+}
 
 Tensor library_matrix(Call& call, const Tensor& matrix, int64_t rows, int64_t columns) {
   const bool fits = matrix.shape() == Dims{rows, columns} && is_aligned(matrix);

@@ -36,18 +36,21 @@ int architecture_of(int device) {
   return attribute(device, kMajor) * 10 + attribute(device, kMinor);
 }
 
-LaunchConfig config_of(const Launch& launch, Stream stream, LaunchAttribute& attribute) {
+using Attributes = std::array<LaunchAttribute, 2>;
+
+LaunchConfig config_of(const Launch& launch, Stream stream, Attributes& attributes) {
   if (launch.blocks > INT_MAX) fail("cuda: {} blocks are past a launch's limit", launch.blocks);
   const auto cluster = static_cast<unsigned>(launch.cluster);
-  attribute = launch.cooperative
-                  ? LaunchAttribute{LaunchAttribute::kCooperative, {1}}
-                  : LaunchAttribute{LaunchAttribute::kClusterDimension, {cluster, 1, 1}};
+  unsigned count = 0;
+  if (launch.cooperative) attributes[count++] = {LaunchAttribute::kCooperative, {1}};
+  if (cluster > 1) attributes[count++] = {LaunchAttribute::kClusterDimension, {cluster, 1, 1}};
+  if (launch.starts_early) attributes[count++] = {LaunchAttribute::kOverlapsPrevious, {1}};
   return {{static_cast<unsigned>(launch.blocks), static_cast<unsigned>(launch.chains), 1},
           {static_cast<unsigned>(launch.threads), 1, 1},
           static_cast<unsigned>(launch.shared_bytes),
           stream.handle,
-          &attribute,
-          launch.cooperative || cluster > 1 ? 1U : 0U};
+          attributes.data(),
+          count};
 }
 
 }  // namespace
@@ -115,12 +118,11 @@ Gpu::Gpu(int index) : index_(index) {
 // Clusters cannot span the GPU's partitions, whose sizes only the driver knows.
 void Gpu::count_clusters() {
   Handle probe = load(upload_source());
-  for (int size = 1; size <= kMaxClusterBlocks; ++size) {
-    LaunchAttribute attribute{};
-    LaunchConfig config = config_of(
+  for (int size = 2; size <= kMaxClusterBlocks; ++size) {
+    Attributes attributes{};
+    const LaunchConfig config = config_of(
         {.blocks = size, .threads = 32, .shared_bytes = limits_.shared_bytes, .cluster = size}, {},
-        attribute);
-    config.attribute_count = 1;
+        attributes);
     if (driver().cuOccupancyMaxActiveClusters(&limits_.clusters[size], probe, &config) != 0) {
       limits_.clusters[size] = 0;
     }
@@ -202,8 +204,8 @@ Handle Gpu::load(const KernelSource& source) {
 
 void Gpu::launch(Handle kernel, const Launch& launch, const void* arguments, Stream stream) const {
   const Scope scope(*this);
-  LaunchAttribute attribute{};
-  const LaunchConfig config = config_of(launch, stream, attribute);
+  Attributes attributes{};
+  const LaunchConfig config = config_of(launch, stream, attributes);
   void* parameters[] = {const_cast<void*>(arguments)};
   check(driver().cuLaunchKernelEx(&config, kernel, parameters, nullptr), "launching a kernel");
 }

@@ -17,6 +17,7 @@ struct Launch {
   int shared_bytes = 0;
   int cluster = 1;
   bool cooperative = false;
+  bool starts_early = false;  // The kernel waits by itself for the one ahead of it.
 };
 
 class Gpu {

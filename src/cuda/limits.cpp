@@ -16,8 +16,7 @@ GpuRates rates_of(const GpuLimits& limits) {
 
 GpuLimits named_limits(std::string_view name) {
   if (name == "h100") {
-    return {
-        90, 132, 232448, 50 << 20, {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+    return {90, 132, 232448, 50 << 20, {0, 0, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
   }
   if (name == "a100") return {80, 108, 166912, 40 << 20};
   if (name == "rtx4090") return {89, 128, 101376, 72 << 20};

@@ -79,10 +79,10 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     }
     tiles += p.tiles_each * p.chunks_each;
   }
-  // A load from memory takes about half a microsecond, which short steps must look further past.
+  // A load from L2 can take most of a short step.
   const bool waits_little = step_inputs(task, tiling) == 0 || tiling.tier == Tier::grid ||
                             g.rounds > 2 || task.steps <= 2;
-  tiling.ahead = waits_little ? 1 : tiles <= 8 && g.rounds == 1 ? 3 : 2;
+  tiling.ahead = waits_little ? 1 : 2;
 
   const int limit = register_limit(tiling.warps), for_units = unit_registers(task, tiling, g);
   const bool all_held = 8 * tiles + for_units + 48 <= limit;
@@ -97,7 +97,7 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
   }
   int registers = for_units + working;
   if (registers + 8 * tiles > limit) registers += 16;  // For the weights on their way in.
-  if (registers > limit || unrolled * tiling.ahead > kMaxUnrolledTiles) return {};
+  if (registers > limit || unrolled > kMaxUnrolledTiles) return {};
 
   int shared_left = limits.shared_bytes - g.shared_bytes;
   for (int i = 0; i < kProducts; ++i) {

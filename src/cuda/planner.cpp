@@ -14,7 +14,7 @@ constexpr int kWarps[] = {1, 2, 4, 6, 8, 12, 16};
 // Past these, no card holds a layer's weights, and the tilings' sizes would not fit an int.
 constexpr int kWidestPersistent = 8192;
 constexpr int kWidestFolded = 2048;
-constexpr double kWorthTrying = 1.6;
+constexpr double kWorthTrying = 1.8;
 
 struct Option {
   Placed placed;
@@ -58,7 +58,8 @@ class Search {
       if (ceil_div(widest, block_units(tiling, widest)) != tiling.blocks) continue;
       for (const Tier tier : {Tier::block, Tier::cluster, Tier::grid}) {
         tiling.tier = tier;
-        if ((tier == Tier::block) != (tiling.blocks == 1)) continue;
+        const bool one_step = task_.steps == 1 && !task_.backward && task_.info().phases == 1;
+        if ((tier == Tier::block) != (tiling.blocks == 1 || one_step)) continue;
         if (resident_groups(tiling, limits_) > 0) try_tiles(tiling, overlap);
       }
     }

@@ -6,6 +6,7 @@
 #include "cuda/backend.h"
 #include "cuda/choice.h"
 #include "cuda/sources.h"
+#include "cuda/split_product.h"
 
 namespace rondo::cuda {
 namespace {
@@ -89,6 +90,19 @@ std::vector<CompileJob> jobs_of(const Workload& workload, const CompileOptions& 
   std::vector<CompileJob> jobs{{upload_source(), architecture}};
   if (workload.masked) jobs.push_back({flags_source(), architecture});
   if (workload.train) jobs.push_back({sum_source(DType::f32, dtype), architecture});
+  const GpuLimits limits = limits_for(gpu, choice);
+  const auto rows = static_cast<double>(workload.steps * workload.batch);
+  const auto widest = static_cast<double>(std::max(workload.spec.input, workload.spec.hidden));
+  if (workload.precision == Precision::f32 &&
+      repays_splitting(limits, rows, widest,
+                       static_cast<double>(workload.spec.gates() * workload.spec.hidden))) {
+    // The usual layouts of the projection, and of the two gradients.
+    jobs.push_back({split_source({true, true, true, true, true}), architecture});
+    if (workload.train)
+      jobs.push_back({split_source({true, true, false, true, true}), architecture});
+    if (workload.train)
+      jobs.push_back({split_source({false, true, false, true, true}), architecture});
+  }
   for (const Task& task : tasks_of(workload)) {
     const Ranking ranking = rank(task, gpu, choice);
     const size_t first = std::min<size_t>(choice.rank, ranking.candidates.size() - 1);

@@ -67,12 +67,23 @@ KernelSource flags_source() {
 }
 
 KernelSource sum_source(DType in, DType out) {
-  return {"rondo_sum_rows",
+  return {"rondo_sum_parts",
           "small.cuh",
-          "sum_rows",
+          "sum_parts",
           "SumArguments",
           fmt::format("  using In = {};\n  using Out = {};\n", type_name(in), type_name(out)),
-          1024};
+          kMapThreads};
+}
+
+KernelSource split_source(const SplitLayout& layout) {
+  return {"rondo_split_gemm",
+          "split_gemm.cuh",
+          "split_gemm",
+          "SplitArguments",
+          fmt::format("  static constexpr bool kAAlongDepth = {}, kAWide = {}, kBAlongDepth = {}, "
+                      "kBWide = {}, kCWide = {};\n",
+                      layout[0], layout[1], layout[2], layout[3], layout[4]),
+          kSplitThreads};
 }
 
 }  // namespace rondo::cuda

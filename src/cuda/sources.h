@@ -19,6 +19,13 @@ Alignment usual_alignment(const Spec& spec, DType dtype);
 KernelSource chain_source(const Task& task, const RowLayout& row, const Tiling& tiling,
                           Alignment alignment);
 
+// The first number of a `Gpu::KernelKey`.
+enum Family : int { kMapFamily, kSumFamily, kFlagsFamily, kUploadFamily, kSplitFamily };
+
+// For a and then b, whether its depth is contiguous and whether it is read in vectors; then whether
+// c is written in vectors.
+using SplitLayout = std::array<bool, 5>;
+KernelSource split_source(const SplitLayout& layout);
 KernelSource upload_source();
 KernelSource flags_source();
 KernelSource sum_source(DType in, DType out);

@@ -2,7 +2,7 @@
 #include "core/scratch.h"
 #include "core/views.h"
 #include "cuda/chains.h"
-#include "cuda/library_product.h"
+
 #include "cuda/tensor_ops.h"
 
 namespace rondo::cuda {
@@ -41,7 +41,7 @@ class Steps {
     blocks_ = ceil_div(ceil_div(problem.batch, plan.candidate.tiling.tile) * widest, kStepThreads);
   }
 
-  void multiply(int phase) { library_product(call_, products_[phase]); }
+  void multiply(int phase) { product(call_, products_[phase]); }
 
   // Takes up the product of phase `from`, and writes the operand of phase `to`.
   void run_stage(int step, int stage, int from, int to) {

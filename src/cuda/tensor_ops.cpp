@@ -10,8 +10,6 @@
 namespace rondo::cuda {
 namespace {
 
-enum Family : int { kMapFamily, kSumFamily, kFlagsFamily, kUploadFamily };
-
 // The fields are those of the kernel's `Config`; the types are `DType`s, or -1 for none.
 struct MapKernel {
   int op = 0, out = 0, a = -1, b = -1;
@@ -136,13 +134,20 @@ void map(Call& call, const Map& map) {
              {.blocks = blocks, .threads = kMapThreads}, &arguments, call.stream);
 }
 
-void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) {
+void sum_parts(Call& call, const Tensor& in, const Tensor& out, double kept) {
   if (call.arena.measuring()) return;
-  const SumArguments arguments{view_of(in), view_of(out), in.size(0), in.size(1), accumulate};
   Gpu& gpu = gpu_of(call);
+  SumArguments arguments{
+      view_of(in), view_of(out), in.size(0), out.size(0), out.size(1), 1, static_cast<float>(kept)};
+  const int64_t enough =
+      in.stride(0) == 1 ? INT64_MAX : int64_t{512} * gpu.limits().multiprocessors;
+  int& sharers = arguments.sharers;
+  while (sharers < 32 && 8 * sharers <= in.size(0) && out.elements() * sharers < enough)
+    sharers *= 2;
   gpu.launch(gpu.kernel({kSumFamily, arguments.in.type, arguments.out.type},
                         [&] { return sum_source(in.dtype(), out.dtype()); }),
-             {.blocks = ceil_div(in.size(1), 32), .threads = 1024}, &arguments, call.stream);
+             {.blocks = ceil_div(out.elements(), kMapThreads / sharers), .threads = kMapThreads},
+             &arguments, call.stream);
 }
 
 void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) {

@@ -10,11 +10,14 @@ inline Gpu& gpu_of(const Call& call) { return Gpu::get(call.device.index); }
 
 // In a copy, `a` may be smaller than `out` along any axis; the rest of `out` is then zeroed.
 void map(Call& call, const Map& map);
-void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate);
+// out [m, n] = kept * out + the sum of the parts of in [parts, m, n], in a fixed order.
+void sum_parts(Call& call, const Tensor& in, const Tensor& out, double kept);
 void make_flags(Call& call, const FlagSources& sources, const Tensor& flags);
 void upload(const Call& call, const void* host, void* device, int64_t bytes);
 
 void gemm(Call& call, const Gemm& gemm);
+// The same without copies: every matrix has a library layout.
+void product(Call& call, const Gemm& gemm);
 
 // Whether every row of the last axis is contiguous and starts at a multiple of 16 bytes.
 bool has_aligned_rows(const Tensor& tensor);

@@ -61,10 +61,26 @@ struct MapArguments {
   RandomSource random{};
 };
 
+// out [rows, columns] = kept * out + the sum over the step axis of in [count, rows, columns].
 struct SumArguments {
   View in, out;
-  long long rows = 0, columns = 0;
-  bool accumulate = false;
+  long long count = 0, rows = 0, columns = 0;
+  int sharers = 1;  // Threads for each sum: a power of two up to 32.
+  float kept = 0;
+};
+
+constexpr int kSplitTile = 128;
+constexpr int kSplitChunk = 32;
+constexpr int kSplitThreads = 256;
+constexpr int kSplitSharedBytes = 67584;
+
+// c [part, m, n] = alpha * a [m, k] * b [n, k]^T + beta * c, where a part has `k_each` of the
+// depth.
+struct SplitArguments {
+  View a, b, c;
+  long long m = 0, n = 0, k = 0;
+  int k_each = 0;
+  float alpha = 1, beta = 0;
 };
 
 struct FlagArguments {

@@ -18,30 +18,28 @@ __forceinline__ void backward_chain(
   using Cell = typename K::Cell;
   using Unit = BackwardUnit<K>;
   using Place = Seat<K>;
-  constexpr int kAhead = K::kTiling.ahead, kLast = Cell::kPhases - 1;
+  constexpr int kLast = Cell::kPhases - 1;
 
   Group<K> group(arguments.launch);
   const BackwardChain& chain = arguments.chains[group.chain()];
   const int steps = chain.steps;
   const Place seat{group.first_sequence(), arguments.launch.batch};
-  Unit unit(chain, arguments.launch, seat.place());
-  typename Unit::Carried carried[Place::kRounds];
-  typename Unit::Values values[Place::kRounds];
-  typename Unit::Inputs inputs[kAhead][Place::kRounds] = {};
-  float returned[Place::kRounds] = {};
-  bool reset[Place::kRounds] = {};
-  Place::for_each_round([&](int round) {
-    carried[round] = unit.first_state(seat.sequence(round));
-#pragma unroll
-    for (int step = 0; step < kAhead; ++step) {
-      seat.fetch(unit, inputs[step][round], step, step < steps, round);
-    }
-  });
   const Product<K, 0> first_product(phase_slice<K, 0>(chain, group.rank()));
   const ProductIfAny<K, 1> second_product(phase_slice<K, kLast>(chain, group.rank()));
+  Unit unit(chain, arguments.launch, seat.place());
+
+  // Nothing ahead of this kernel writes the weights.
+  wait_for_previous_kernel();
+  typename Unit::Carried carried[Place::kRounds];
+  typename Unit::Values values[Place::kRounds];
+  float returned[Place::kRounds] = {};
+  bool reset[Place::kRounds] = {};
+  Place::for_each_round(
+      [&](int round) { carried[round] = unit.first_state(seat.sequence(round)); });
+  InputQueue<K, Unit> inputs(seat, unit, steps);
   group.start();
 
-  const auto run_phase = [&](auto phase, const auto& product, int step, int turn) {
+  const auto run_phase = [&](auto phase, const auto& product, int step) {
     constexpr int kPhase = decltype(phase)::value;
     constexpr ProductGeometry P = K::kGeometry.product[kPhase];
     const int operand_at =
@@ -49,12 +47,12 @@ __forceinline__ void backward_chain(
     const Reduction<K, kPhase> reduction{group, step};
     const auto record = [&](int round) {
       unit.template record<kPhase>(values[round], seat.sequence(round));
-      if (kPhase == 0) seat.fetch(unit, inputs[turn][round], kAhead, step + kAhead < steps, round);
+      if (kPhase == 0) inputs.pop(step, round);
     };
     Place::for_each_round([&](int round) {
-      unit.template differentiate<kPhase>(carried[round], values[round], inputs[turn][round],
+      unit.template differentiate<kPhase>(carried[round], values[round], inputs[round],
                                           returned[round], seat.sequence(round));
-      reset[round] = inputs[turn][round].reset();
+      reset[round] = inputs[round].reset();
       const bool owns = P.gate_units == K::kGeometry.lanes || Place::unit() < P.gate_units;
 #pragma unroll
       for (int i = 0; i < Cell::phase(kPhase).gates; ++i) {
@@ -75,11 +73,12 @@ __forceinline__ void backward_chain(
       if (kPhase == 0) Unit::absorb(carried[round], returned[round], reset[round]);
     });
   };
-  for_each_step<kAhead>(steps, [&](int step, int turn) {
-    if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step, turn);
-    run_phase(Index<0>(), first_product, step, turn);
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step);
+    run_phase(Index<0>(), first_product, step);
     unit.advance();
-  });
+  }
 
   Place::for_each_round([&](int round) {
     unit.store_state(seat.sequence(round), carried[round]);

@@ -22,10 +22,18 @@ class FoldedInput {
       : chain_(chain),
         sequences_(batch - first_sequence),
         rows_(chain.x, 0, first_sequence + first_row(), 0),
-        product_(start_copies()) {}
+        product_({chain.weight_ih, Group<K>::rank() * P.gate_units,
+                  K::kHidden - Group<K>::rank() * P.gate_units, K::kHidden, chain.input}) {}
+
+  __forceinline__ void start() {
+#pragma unroll 1
+    for (int step = 0; step < kSlots; ++step) copy(step);
+  }
 
   // Before the barrier after which step 0, or the next step, is multiplied.
-  __forceinline__ void wait_for_first() const { wait_for_copies<kSlots - 1>(); }
+  __forceinline__ void wait_for_first() const {
+    wait_for_copies<K::kSingleStep ? 0 : kSlots - 1>();
+  }
   __forceinline__ void wait_for_next() const { wait_for_copies<kSlots - 2>(); }
 
   __forceinline__ void multiply(int step) const {
@@ -78,14 +86,6 @@ class FoldedInput {
     rows_.advance();
   }
 
-  // So that they travel while the weights load.
-  __forceinline__ MatrixSlice start_copies() {
-#pragma unroll 1
-    for (int step = 0; step < kSlots; ++step) copy(step);
-    const int first_unit = Group<K>::rank() * P.gate_units;
-    return {chain_.weight_ih, first_unit, K::kHidden - first_unit, K::kHidden, chain_.input};
-  }
-
   const ForwardChain& chain_;
   int sequences_;
   Cursor<Element> rows_;
@@ -95,12 +95,62 @@ class FoldedInput {
 // Stands in where a library product has projected the input.
 struct ProjectedInput {
   __forceinline__ ProjectedInput(const ForwardChain& /*chain*/, int /*first*/, int /*batch*/) {}
+  __forceinline__ void start() const {}
   __forceinline__ void wait_for_first() const {}
   __forceinline__ void wait_for_next() const {}
   __forceinline__ void multiply(int /*step*/) const {}
   __forceinline__ void advance(int /*step*/) const {}
   static __forceinline__ float total(int /*step*/, int /*sequence*/, int /*gate*/) { return 0; }
 };
+
+// For a single step, blocks exchange nothing: each reads all of h for itself.
+template <class K>
+__forceinline__ void load_whole_state(const Chain& chain, const Seat<K>& seat) {
+  using Word = typename K::Word;
+  using Any = Either<typename K::Element>;
+  constexpr int kInRow = ceil_div(K::kState, K::kValues), kItems = K::kTile * kInRow;
+  const View& h = chain.h_in;
+  const bool whole_granules =
+      K::kState % K::kValues == 0 && !K::kDropout && h.unit == 1 && h.data != nullptr &&
+      Any::is_wide(h) == (sizeof(Word) == 4) &&
+      (reinterpret_cast<long long>(h.data) | h.sequence * sizeof(Word)) % kGranuleBytes == 0;
+  const auto for_each_granule = [&](const auto& read) {
+#pragma unroll 4
+    for (int first = 0; first < kItems; first += K::kThreads) {
+      const unsigned item = first + threadIdx.x, k = item % kInRow * K::kValues;
+      const int sequence = seat.first_sequence + item / kInRow;
+      const bool present = item < kItems && sequence < seat.batch;
+      const uint4 granule = read(sequence, k, present);
+      if (present)
+        *shared_at<uint4>(K::kGeometry.product[0].operand_at +
+                          K::operand_offset(item / kInRow, k)) = granule;
+    }
+  };
+  if (whole_granules) {
+    for_each_granule([&](int sequence, int k, bool present) {
+      const uint4 v = present
+                          ? *reinterpret_cast<const uint4*>(element_at<Word>(h, 0, sequence, 0) + k)
+                          : uint4{};
+      if constexpr (K::kArithmetic != Arithmetic::tf32)
+        return v;
+      else
+        return uint4{round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z),
+                     round_to_tf32(v.w)};
+    });
+  } else if (h.data != nullptr) {
+    for_each_granule([&](int sequence, int k, bool present) {
+      unsigned words[4] = {};
+#pragma unroll
+      for (int i = 0; i < K::kValues; ++i) {
+        const bool wanted = present && k + i < K::kState;
+        float value = Any::read(h, sequence, k + i, wanted);
+        if (K::kDropout && wanted) value *= *element_at<float>(chain.keep, 0, sequence, k + i);
+        words[i * 4 / K::kValues] |= K::to_word(value) << (K::kValues == 8 ? i % 2 * 16 : 0);
+      }
+      return uint4{words[0], words[1], words[2], words[3]};
+    });
+  }
+}
 
 template <class Config>
 __forceinline__ void forward_chain(
@@ -110,30 +160,34 @@ __forceinline__ void forward_chain(
   using Unit = ForwardUnit<K>;
   using Place = Seat<K>;
   constexpr bool kFolded = K::kTiling.input > 0;
-  constexpr int kAhead = K::kTiling.ahead, kLast = Cell::kPhases - 1;
+  constexpr int kLast = Cell::kPhases - 1;
 
   Group<K> group(arguments.launch);
   const ForwardChain& chain = arguments.chains[group.chain()];
-  const int steps = chain.steps;
+  const int steps = K::kSingleStep ? 1 : chain.steps;
   const Place seat{group.first_sequence(), arguments.launch.batch};
-  Unit unit(chain, arguments.launch, seat.place());
-  typename Unit::Carried carried[Place::kRounds];
-  typename Unit::Values values[Place::kRounds];
-  typename Unit::Inputs inputs[kAhead][Place::kRounds] = {};
-  Place::for_each_round([&](int round) {
-    carried[round] = unit.first_state(seat.sequence(round));
-#pragma unroll
-    for (int step = 0; step < kAhead; ++step) {
-      seat.fetch(unit, inputs[step][round], step, step < steps, round);
-    }
-  });
   const Product<K, 0> first_product(phase_slice<K, 0>(chain, group.rank()));
   const ProductIfAny<K, 1> second_product(phase_slice<K, kLast>(chain, group.rank()));
   typename Choose<kFolded, FoldedInput<K>, ProjectedInput>::Type input(chain, seat.first_sequence,
                                                                        seat.batch);
+  Unit unit(chain, arguments.launch, seat.place());
+
+  // Nothing ahead of this kernel writes the weights.
+  wait_for_previous_kernel();
+  if constexpr (K::kSingleStep) {
+    let_next_kernel_start();
+    load_whole_state<K>(chain, seat);
+  }
+  input.start();
+  typename Unit::Carried carried[Place::kRounds];
+  typename Unit::Values values[Place::kRounds];
+  Place::for_each_round(
+      [&](int round) { carried[round] = unit.first_state(seat.sequence(round)); });
+  InputQueue<K, Unit> inputs(seat, unit, steps);
 
   group.start();
   Place::for_each_round([&](int round) {
+    if constexpr (K::kSingleStep) return;
     Broadcast<K, 0>{group, 0}.send(Place::in_tile(round), Place::unit(), unit.fed(carried[round]),
                                    Place::has_slot(round));
   });
@@ -141,7 +195,7 @@ __forceinline__ void forward_chain(
   __syncthreads();
   input.multiply(0);
 
-  const auto run_phase = [&](auto phase, const auto& product, int step, int turn) {
+  const auto run_phase = [&](auto phase, const auto& product, int step) {
     constexpr int kPhase = decltype(phase)::value;
     constexpr int kUnits = K::kGeometry.product[kPhase].gate_units;
     const Broadcast<K, kPhase> operand{group, step};
@@ -154,20 +208,19 @@ __forceinline__ void forward_chain(
 
     const auto record = [&](int round) {
       unit.template record<kPhase>(values[round], seat.sequence(round));
-      if (kPhase == kLast)
-        seat.fetch(unit, inputs[turn][round], kAhead, step + kAhead < steps, round);
+      if (kPhase == kLast && !K::kSingleStep) inputs.pop(step, round);
     };
     Place::for_each_round([&](int round) {
       const int slot = Place::read_slot(round);
       const float result = unit.template finish<kPhase>(
-          carried[round], values[round], inputs[turn][round],
+          carried[round], values[round], inputs[round],
           [&](int index) { return sums.total(slot, index * kUnits + Place::read_unit(kUnits)); },
           [&](int gate) {
             return kFolded ? input.total(step, slot, gate)
-                           : decode<typename K::Element>(inputs[turn][round].projected[gate]);
+                           : decode<typename K::Element>(inputs[round].projected[gate]);
           });
       next.send(Place::in_tile(round), Place::unit(), result,
-                Place::has_slot(round) && next.step < steps);
+                Place::has_slot(round) && next.step < steps && !K::kSingleStep);
       if (!Place::kDefersStores) record(round);
     });
     // In a block, warps that finish no unit multiply the input meanwhile.
@@ -177,11 +230,12 @@ __forceinline__ void forward_chain(
     if (Place::kDefersStores) Place::for_each_round(record);
     if constexpr (kPhase == kLast && !kInputFirst) input.advance(step);
   };
-  for_each_step<kAhead>(steps, [&](int step, int turn) {
-    run_phase(Index<0>(), first_product, step, turn);
-    if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step, turn);
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    run_phase(Index<0>(), first_product, step);
+    if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step);
     unit.advance();
-  });
+  }
 
   Place::for_each_round([&](int round) { unit.store_state(seat.sequence(round), carried[round]); });
   group.report();

@@ -45,7 +45,7 @@ struct Tiling {
   int tile = 1;
   int input = 0;  // The widest input whose projection is folded in, or 0.
   int input_slots = 0;
-  int ahead = 1;   // Steps whose inputs are loaded early.
+  int ahead = 1;   // Steps whose inputs are in registers: 1 or 2.
   int chains = 1;  // In a launch, at most.
   ProductTiling product[kProducts] = {};
 };

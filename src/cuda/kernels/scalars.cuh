@@ -44,10 +44,10 @@ using Raw = unsigned;
 // Leaves `raw` as it is unless `wanted`. A predicate, unlike a branch, lets loads overlap.
 template <class T>
 __forceinline__ Raw load_raw(const T* from, bool wanted, Raw raw = 0) {
-#define RONDO_LOAD(type)                                                           \
-  asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc." type " %0, [%1]; }" \
-      : "+r"(raw)                                                                  \
-      : "l"(from), "r"(static_cast<int>(wanted)))
+#define RONDO_LOAD(type)                                                                 \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }" \
+               : "+r"(raw)                                                               \
+               : "l"(from), "r"(static_cast<int>(wanted)))
   if constexpr (sizeof(T) == 4) {
     RONDO_LOAD("b32");
   } else if constexpr (sizeof(T) == 2) {

@@ -41,13 +41,6 @@ struct Seat {
     return {index, round * G.side_by_side, has_slot(round) && index < batch};
   }
 
-  template <class Unit>
-  __forceinline__ void fetch(const Unit& unit, typename Unit::Inputs& inputs, int lead, bool exists,
-                             int round) const {
-    const Sequence s = sequence(round);
-    unit.fetch(inputs, lead, {s.index, s.past_first, s.present && exists});
-  }
-
   __forceinline__ UnitPlace place() const {
     const auto has = [](int units, int width) {
       return (units == G.lanes || unit() < units) &&
@@ -65,17 +58,47 @@ struct Seat {
   }
 };
 
-// Calls `visit(step, step % kAhead)`, the second as a constant once the loop is unrolled.
-template <int kAhead, class Visit>
-__forceinline__ void for_each_step(int steps, const Visit& visit) {
-#pragma unroll 1
-  for (int first = 0;; first += kAhead) {
+// A thread's loads for the coming steps. Memory is asked for into L2 several steps early, and into
+// registers one or two. A warp can only wait for all its loads at once, so the second set is handed
+// on before new ones start.
+template <class K, class Unit>
+class InputQueue {
+ public:
+  __forceinline__ InputQueue(const Seat<K>& seat, const Unit& unit, int steps)
+      : seat_(seat), unit_(unit), steps_(steps) {
+    Seat<K>::for_each_round([&](int round) {
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      if (first + i >= steps) return;
-      visit(first + i, i);
-    }
+      for (int lead = 0; lead < kAhead; ++lead)
+        unit.fetch(inputs_[lead][round], lead, at(round, lead));
+#pragma unroll 1
+      for (int lead = kAhead; lead < kWarmed; ++lead)
+        unit.warm(lead, at(round, lead), Seat<K>::unit());
+    });
   }
-}
+
+  __forceinline__ const typename Unit::Inputs& operator[](int round) const {
+    return inputs_[0][round];
+  }
+
+  __forceinline__ void pop(int step, int round) {
+    if constexpr (kAhead == 2) inputs_[0][round] = inputs_[1][round];
+    unit_.fetch(inputs_[kAhead - 1][round], kAhead, at(round, step + kAhead));
+    unit_.warm(kWarmed, at(round, step + kWarmed), Seat<K>::unit());
+  }
+
+ private:
+  static constexpr int kAhead = K::kTiling.ahead;
+  static constexpr int kWarmed = kAhead == 2 ? 6 : 3;
+
+  __forceinline__ Sequence at(int round, int step) const {
+    const Sequence s = seat_.sequence(round);
+    return {s.index, s.past_first, s.present && step < steps_};
+  }
+
+  const Seat<K>& seat_;
+  const Unit& unit_;
+  int steps_;
+  typename Unit::Inputs inputs_[kAhead][Seat<K>::kRounds] = {};
+};
 
 }  // namespace rondo::cuda

@@ -6,29 +6,30 @@
 
 namespace rondo::cuda {
 
-// A block of 32 x 32 threads adds up 32 columns. Its lanes follow the input's contiguous axis.
+// Neighbouring lanes follow the input's contiguous axis.
 template <class Config>
-__forceinline__ void sum_rows(const SumArguments& arguments) {
-  __shared__ float parts[32][33];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const bool lanes_on_rows = arguments.in.sequence == 1;
-  const int part = lanes_on_rows ? lane : warp, slot = lanes_on_rows ? warp : lane;
-  const long long first = static_cast<long long>(blockIdx.x) * 32;
+__forceinline__ void sum_parts(const SumArguments& arguments) {
+  __shared__ float shares[kMapThreads];
+  const int sharers = arguments.sharers, sums = kMapThreads / sharers;
+  const bool along_sum = arguments.in.step == 1;
+  const int share = along_sum ? threadIdx.x % sharers : threadIdx.x / sums;
+  const long long item = static_cast<long long>(blockIdx.x) * sums +
+                         (along_sum ? threadIdx.x / sharers : threadIdx.x % sums);
+  const long long row = arguments.rows == 1 ? 0 : item / arguments.columns;
+  const long long column = item - row * arguments.columns;
+  const bool present = item < arguments.rows * arguments.columns;
+  const auto* in = element_at<typename Config::In>(arguments.in, 0, row, column);
   float sum = 0;
-  if (first + slot < arguments.columns) {
-#pragma unroll 4
-    for (long long row = part; row < arguments.rows; row += 32) {
-      sum += load(element_at<typename Config::In>(arguments.in, 0, row, first + slot));
-    }
+#pragma unroll 8
+  for (long long i = share; i < (present ? arguments.count : 0); i += sharers) {
+    sum += load(in + i * arguments.in.step);
   }
-  parts[part][slot] = sum;
+  shares[threadIdx.x] = sum;
   __syncthreads();
-  if (warp > 0 || first + lane >= arguments.columns) return;
-  auto* out = element_at<typename Config::Out>(arguments.out, 0, 0, first + lane);
-  sum = 0;
-#pragma unroll
-  for (int i = 0; i < 32; ++i) sum += parts[i][lane];
-  store(out, arguments.accumulate ? load(out) + sum : sum);
+  if (share > 0 || !present) return;
+  for (int i = 1; i < sharers; ++i) sum += shares[threadIdx.x + i * (along_sum ? 1 : sums)];
+  auto* out = element_at<typename Config::Out>(arguments.out, 0, row, column);
+  store(out, arguments.kept == 0 ? sum : fmaf(arguments.kept, load(out), sum));
 }
 
 template <class Config>

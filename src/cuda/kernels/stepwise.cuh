@@ -5,8 +5,6 @@
 #pragma once
 
 #include "cuda/kernels/units.cuh"
-// After the cells.
-#include "cuda/kernels/geometry.h"
 
 namespace rondo::cuda {
 

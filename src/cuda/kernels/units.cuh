@@ -4,7 +4,9 @@
 #pragma once
 
 #include "cuda/kernels/arguments.h"
-#include "cuda/kernels/scalars.cuh"
+#include "cuda/kernels/ptx.cuh"
+// After the cells.
+#include "cuda/kernels/geometry.h"
 
 namespace rondo::cuda {
 
@@ -116,6 +118,17 @@ class UnitBase {
       extras.attention = Any::value(chain_.attention, inputs.attention);
   }
 
+  // Neighbouring lanes have neighbouring units, so each need only ask for one of the planes.
+  template <int kPlanes, int kPitch>
+  __forceinline__ void warm_planes(const Element* first, Sequence s, unsigned lane) const {
+    constexpr int kSharers = 16 / sizeof(Element);
+#pragma unroll
+    for (int done = 0; done < kPlanes; done += kSharers) {
+      const int plane = done + lane % smaller(kSharers, kPlanes == 1 ? 1 : kPlanes <= 4 ? 4 : 8);
+      if (s.present && place_.has_hidden && plane < kPlanes) prefetch(first + plane * kPitch);
+    }
+  }
+
   __forceinline__ void advance_common() {
     ++step_;
     flags_.advance();
@@ -181,6 +194,13 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
 #pragma unroll
     for (int g = 0; g < Cell::kGates; ++g) {
       inputs.projected[g] = load_raw(row + g * K::kHidden, s.present && place_.has_hidden);
+    }
+  }
+
+  __forceinline__ void warm(int lead, Sequence s, unsigned lane) const {
+    if constexpr (K::kTiling.input == 0) {
+      Base::template warm_planes<Cell::kGates, K::kHidden>(projected_.at(s.past_first, lead), s,
+                                                           lane);
     }
   }
 
@@ -285,6 +305,14 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
                                UnitPlace place, int step = 0)
       : Base(chain, launch, place, step),
         dgates_(chain.dgates, step, place.first_sequence, place.hidden) {}
+
+  __forceinline__ void warm(int lead, Sequence s, unsigned lane) const {
+    // h follows the saved planes.
+    constexpr int kPlanes = Cell::kSaved + (Cell::kBackwardReadsState ? 1 : 0);
+    Base::template warm_planes<kPlanes, kRow.plane>(tape_.at(s.past_first, lead), s, lane);
+    if (s.present && place_.has_state && chain_.y.data != nullptr)
+      prefetch(y_.at(s.past_first, lead));
+  }
 
   __forceinline__ void advance() {
     Base::advance_common();
