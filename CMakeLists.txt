@@ -12,6 +12,7 @@ option(RONDO_BUILD_PYTHON "Build the Python module" OFF)
 option(RONDO_INSTALL "Install the library, its headers and the command" ${PROJECT_IS_TOP_LEVEL})
 option(RONDO_WERROR "Treat warnings as errors" OFF)
 option(RONDO_ONE_CPU_TARGET "Compile the CPU kernels for AVX2 or NEON alone (for sanitizers)" OFF)
+option(RONDO_QUICK_BUILD "Leave the code around the kernels unoptimised (for CI)" OFF)
 set(RONDO_CORPUS_DIR ${PROJECT_SOURCE_DIR}/../shared/corpus CACHE PATH
   "Real models and public test files; the tests that need them skip where it is absent")
 

@@ -10,3 +10,17 @@ endif()
 include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
 
 add_subdirectory(check EXCLUDE_FROM_ALL)
+
+# Highway turns on "+crypto" for its NEON functions. GCC leaves implicit constructors out of that,
+# and then cannot inline a vector's constructor into them. The kernels use no such instruction.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND NOT CMAKE_CXX_FLAGS MATCHES "-m(arch|cpu)=")
+  file(GLOB kernels cpu/*_kernels.cpp)
+  set_property(SOURCE ${kernels} TARGET_DIRECTORY rondo
+    APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a+crypto)
+endif()
+
+if(RONDO_QUICK_BUILD)
+  list(FILTER sources EXCLUDE REGEX "/src/cpu/[^/]*$")
+  set_property(SOURCE ${sources} TARGET_DIRECTORY rondo
+    APPEND PROPERTY COMPILE_OPTIONS ${RONDO_QUICK_TO_COMPILE})
+endif()
