@@ -101,7 +101,7 @@ void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometr
     step.grid_backward_step += task.backward ? 1 : 0;
     step.grid_peers += tiling.blocks;
     step.polls += task.backward
-                      ? std::ceil(kilobytes * 64 / (8 * tiling.warps * 32)) - 1
+                      ? std::ceil(kilobytes * 64 / (kGathered * tiling.warps * 32)) - 1
                       : ceil_div(p.columns, p.pass) * ceil_div(p.chunks_each, p.fetch) - 1;
     step.polled_kilobytes += polled;
     step.all_polled_kilobytes += polled * resident_blocks;

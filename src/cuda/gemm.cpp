@@ -33,12 +33,14 @@ Tensor copied(Call& call, const Tensor& matrix, int64_t rows, int64_t columns) {
 // it fills the GPU, and its rounding error stops growing with their number.
 int64_t count_parts(const Gemm& gemm, int multiprocessors) {
   const int64_t k = gemm.a.size(1);
-  if (k < 16384 || !by_columns(gemm.a) || by_columns(gemm.b) || gemm.c.dtype() == DType::f64)
-    return 1;
+  const DType dtype = gemm.a.dtype();
+  // The library splits 16-bit sums of middling length well by itself.
+  if (k < (dtype == DType::f32 ? 2048 : 16384) || dtype == DType::f64) return 1;
   const int64_t tiles = ceil_div(gemm.c.size(0), 128) * ceil_div(gemm.c.size(1), 128);
-  const int64_t most = std::min(k / 512, multiprocessors / tiles);
-  for (int64_t parts = most; parts >= 4 && 3 * parts >= 2 * most; --parts) {
-    if (k % parts == 0) return parts;
+  const int64_t grain = by_columns(gemm.a) && !by_columns(gemm.b) ? 1 : 16 / size_of(dtype);
+  const int64_t most = std::min(k / 256, multiprocessors / tiles);
+  for (int64_t parts = most; parts >= 4 && 3 * parts >= most; --parts) {
+    if (k % (parts * grain) == 0) return parts;
   }
   return 1;
 }

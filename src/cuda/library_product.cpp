@@ -146,9 +146,9 @@ void library_product(Call& call, const Gemm& gemm) {
   const bool turned = !has_contiguous(gemm.c, -2, -1);
   const Tensor a = turned ? gemm.b.transpose() : gemm.a, b = turned ? gemm.a.transpose() : gemm.b;
   const Tensor c = turned ? gemm.c.transpose() : gemm.c;
-  // Room for the parts of a long sum that is split.
+  // Room for the parts of a long sum, which is split if the result is small.
   const int64_t workspace_bytes =
-      a.size(-1) < 256 ? 0 : std::min<int64_t>(32 << 20, (1 << 18) + c.elements() * 64);
+      a.size(-1) < 256 ? 0 : (1 << 16) + (c.elements() < (1 << 18) ? c.elements() * 32 : 0);
   const Arena::Scope scope(call.arena);
   void* workspace = call.arena.take(workspace_bytes);
   if (call.arena.measuring()) return;

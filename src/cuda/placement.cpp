@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kMaxRounds = 8;
 // Unrolled products longer than this take seconds to compile, and overflow the instruction cache.
-constexpr int kMaxUnrolledTiles = 320;
+constexpr int kMaxUnrolledTiles = 200;
 
 int register_limit(int warps) { return std::min(255, 65536 / (round_up(warps, 4) * 32) / 8 * 8); }
 
@@ -33,7 +33,7 @@ int unit_registers(const Task& task, const Tiling& tiling, const Geometry& g) {
   const int each = 3 + (task.dropout ? 1 : 0) + tiling.ahead * step_inputs(task, tiling) +
                    pointers + (cell.phases > 1 ? 4 : 0) +
                    (task.backward && g.rounds <= 2 ? cell.gates : 0);
-  return 34 + (cell.peephole ? 6 : 0) + (cell.phases > 1 ? 8 : 0) + (tiling.input > 0 ? 10 : 0) +
+  return 38 + (cell.peephole ? 6 : 0) + (cell.phases > 1 ? 8 : 0) + (tiling.input > 0 ? 10 : 0) +
          g.rounds * each;
 }
 
@@ -58,7 +58,7 @@ int product_registers(const Tiling& tiling, const ProductGeometry& p) {
   const int working = sum_registers(p, tiling.arithmetic) + 4 * p.fetch * p.pass +
                       (tiling.arithmetic == Arithmetic::tf32x3 ? 8 + 4 * p.pass : 0) +
                       (tiling.backward && tiling.tier != Tier::block ? 2 * p.tiles_each : 0);
-  return polls_sums ? std::max(working, 44) : working;
+  return polls_sums ? std::max(working, 4 * kGathered + 12) : working;
 }
 
 }  // namespace
@@ -96,7 +96,8 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     unrolled += p.tiles_each * p.chunks_each * p.pass;
   }
   int registers = for_units + working;
-  if (registers + 8 * tiles > limit) registers += 16;  // For the weights on their way in.
+  if (registers + 8 * tiles > limit)
+    registers += tiling.tier == Tier::grid ? 28 : 20;  // For the weights on their way in.
   if (registers > limit || unrolled > kMaxUnrolledTiles) return {};
 
   int shared_left = limits.shared_bytes - g.shared_bytes;

@@ -10,7 +10,7 @@ namespace rondo::cuda {
 namespace {
 
 constexpr int kTiles[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64};
-constexpr int kWarps[] = {1, 2, 4, 6, 8, 12, 16};
+constexpr int kWarps[] = {2, 4, 5, 6, 8, 10, 12, 16};
 // Past these, no card holds a layer's weights, and the tilings' sizes would not fit an int.
 constexpr int kWidestPersistent = 8192;
 constexpr int kWidestFolded = 2048;
@@ -114,7 +114,9 @@ class Search {
       balance(tiling, 1);
       balance(tiling, kInputProduct);
       for (int splits = 1; splits <= warps; ++splits) {
-        if (warps % splits != 0 || (tiling.backward && tiling.blocks > 1 && splits > 2)) continue;
+        if ((warps % splits != 0 && !std::has_single_bit(static_cast<unsigned>(splits))) ||
+            (tiling.backward && tiling.blocks > 1 && splits > 2))
+          continue;
         tiling.product[0].splits = splits;
         const std::optional<Placed> placed = place_weights(task_, limits_, tiling);
         if (!placed) continue;

@@ -7,84 +7,111 @@
 // Progress:  See exchange.cuh.
 #pragma once
 
-#include "cuda/kernels/seat.cuh"
+#include "cuda/kernels/exchange.cuh"
 
 namespace rondo::cuda {
+
+template <class K, int kIndex>
+struct BackwardPhase {
+  static constexpr int kPhase = kIndex;
+  static constexpr int kGates = K::Cell::phase(kPhase).gates;
+  static constexpr ProductGeometry P = K::kGeometry.product[kPhase];
+  Product<K, kPhase> product;
+  SharedOperand<K, kPhase> operand;
+  Reduction<K, kPhase> reduction;
+  int rounds;
+  char* gate_at[kGates];
+
+  __forceinline__ BackwardPhase(const Chain& chain, Group<K>& group, const Seat<K>& seat)
+      : product(phase_slice<K, kPhase>(chain, seat.rank())),
+        reduction(group),
+        rounds(seat.rounds_passed(P.gate_units)) {
+#pragma unroll
+    for (int i = 0; i < kGates; ++i) {
+      // Gates that are whole chunks lie a constant apart.
+      gate_at[i] =
+          i > 0 && P.gate_units % (4 * K::kValues) == 0
+              ? gate_at[0] + K::operand_offset(0, i * P.gate_units)
+              : pinned_shared(P.operand_at +
+                              K::operand_offset(seat.in_tile(), i * P.gate_units + seat.unit()));
+    }
+  }
+
+  __forceinline__ void feed(int step, int round, int gate, float value) const {
+    char* to = gate_at[gate] + operand.slot_bytes(step) +
+               K::operand_offset(round * K::kGeometry.side_by_side, 0);
+    if (round < rounds) store_raw(reinterpret_cast<typename K::Word*>(to), K::to_word(value));
+  }
+};
 
 template <class Config>
 __forceinline__ void backward_chain(
     const ChainArguments<BackwardChain, Config::kTiling.chains>& arguments) {
   using K = Traits<Config>;
-  using Cell = typename K::Cell;
   using Unit = BackwardUnit<K>;
-  using Place = Seat<K>;
-  constexpr int kLast = Cell::kPhases - 1;
+  constexpr int kLast = K::Cell::kPhases - 1, kRounds = Seat<K>::kRounds;
 
   Group<K> group(arguments.launch);
   const BackwardChain& chain = arguments.chains[group.chain()];
   const int steps = chain.steps;
-  const Place seat{group.first_sequence(), arguments.launch.batch};
-  const Product<K, 0> first_product(phase_slice<K, 0>(chain, group.rank()));
-  const ProductIfAny<K, 1> second_product(phase_slice<K, kLast>(chain, group.rank()));
+  const Seat<K> seat(arguments.launch);
   Unit unit(chain, arguments.launch, seat.place());
+  const BackwardPhase<K, 0> first(chain, group, seat);
+  const typename Choose<kLast == 1, BackwardPhase<K, kLast>, NoPhase>::Type second(chain, group,
+                                                                                   seat);
 
   // Nothing ahead of this kernel writes the weights.
   wait_for_previous_kernel();
-  typename Unit::Carried carried[Place::kRounds];
-  typename Unit::Values values[Place::kRounds];
-  float returned[Place::kRounds] = {};
-  bool reset[Place::kRounds] = {};
-  Place::for_each_round(
-      [&](int round) { carried[round] = unit.first_state(seat.sequence(round)); });
   InputQueue<K, Unit> inputs(seat, unit, steps);
+  typename Unit::Carried carried[kRounds];
+  typename Unit::Values values[kRounds];
+  float returned[kRounds] = {};
+  bool reset[kRounds] = {};
+  seat.for_each_round([&](int round) { carried[round] = unit.first_state(seat.sequence(round)); });
   group.start();
 
-  const auto run_phase = [&](auto phase, const auto& product, int step) {
-    constexpr int kPhase = decltype(phase)::value;
-    constexpr ProductGeometry P = K::kGeometry.product[kPhase];
-    const int operand_at =
-        P.operand_at + (K::kTier == Tier::cluster ? step & 1 : 0) * P.operand_bytes;
-    const Reduction<K, kPhase> reduction{group, step};
+  const auto run_phase = [&]<class Phase>(const Phase& phase, int step) {
+    constexpr int kPhase = Phase::kPhase;
     const auto record = [&](int round) {
       unit.template record<kPhase>(values[round], seat.sequence(round));
-      if (kPhase == 0) inputs.pop(step, round);
     };
-    Place::for_each_round([&](int round) {
-      unit.template differentiate<kPhase>(carried[round], values[round], inputs[round],
-                                          returned[round], seat.sequence(round));
-      reset[round] = inputs[round].reset();
-      const bool owns = P.gate_units == K::kGeometry.lanes || Place::unit() < P.gate_units;
+    const auto move_on = [&] {
+      if constexpr (Seat<K>::kDefersStores) seat.for_each_round(record);
+      if constexpr (kPhase == 0) unit.advance_writes(), inputs.pop(step);
+    };
+    seat.if_seated([&] {
+      seat.for_each_round([&](int round) {
+        unit.template differentiate<kPhase>(carried[round], values[round], inputs[round],
+                                            returned[round], seat.sequence(round));
+        reset[round] = inputs[round].reset();
 #pragma unroll
-      for (int i = 0; i < Cell::phase(kPhase).gates; ++i) {
-        const int at = K::operand_offset(Place::in_tile(round), i * P.gate_units + Place::unit());
-        const Raw word = K::to_word(Unit::template dproduct<kPhase>(values[round], i));
-        if (owns && Place::has_slot(round))
-          store_raw(shared_at<typename K::Word>(operand_at + at), word);
-      }
-      if (!Place::kDefersStores) record(round);
+        for (int i = 0; i < Phase::kGates; ++i) {
+          phase.feed(step, round, i, Unit::template dproduct<kPhase>(values[round], i));
+        }
+        if (!Seat<K>::kDefersStores) record(round);
+      });
     });
     __syncthreads();
-    product.run(SharedOperand{operand_at}, reduction);
-    if (Place::kDefersStores) Place::for_each_round(record);
-    reduction.wait();
-    Place::for_each_round([&](int round) {
-      returned[round] =
-          reduction.sums().total(Place::read_slot(round), Place::read_unit(P.operand_units));
-      if (kPhase == 0) Unit::absorb(carried[round], returned[round], reset[round]);
+    phase.product.run(step, phase.operand, phase.reduction);
+    seat.if_seated(move_on);
+    phase.reduction.wait(step);
+    seat.if_seated([&] {
+      seat.for_each_round([&](int round) {
+        returned[round] = phase.reduction.total(step, round);
+        if (kPhase == 0) Unit::absorb(carried[round], returned[round], reset[round]);
+      });
     });
   };
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    if constexpr (kLast == 1) run_phase(Index<1>(), second_product, step);
-    run_phase(Index<0>(), first_product, step);
-    unit.advance();
+    if constexpr (kLast == 1) run_phase(second, step);
+    run_phase(first, step);
   }
 
-  Place::for_each_round([&](int round) {
+  seat.for_each_round([&](int round) {
     unit.store_state(seat.sequence(round), carried[round]);
     unit.store_totals(seat.sequence(round), round == 0, chain.adds_to_totals);
   });
-  group.report();
   group.end();
 }
 

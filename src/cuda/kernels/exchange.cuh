@@ -11,19 +11,14 @@
 // Clusters and cooperative grids are resident together, so other work cannot deadlock them.
 #pragma once
 
-#include "cuda/kernels/arguments.h"
-#include "cuda/kernels/product.cuh"
+#include "cuda/kernels/seat.cuh"
 
 namespace rondo::cuda {
 
 template <class K>
 class Group {
  public:
-  __forceinline__ explicit Group(const ChainLaunch& launch)
-      : launch_(launch),
-        mailbox_(launch.mailbox +
-                 static_cast<long long>((blockIdx.y * gridDim.x + blockIdx.x) / K::kBlocks) *
-                     K::kGeometry.mailbox_bytes) {
+  __forceinline__ explicit Group(const ChainLaunch& launch) : launch_(launch) {
     for (int at = kBarrierBytes + threadIdx.x * kGranuleBytes; at < K::kGeometry.zeroed_bytes;
          at += K::kThreads * kGranuleBytes) {
       *shared_at<uint4>(at) = {};
@@ -39,252 +34,307 @@ class Group {
   static __forceinline__ void start() {
     if constexpr (K::kTier == Tier::cluster) wait_for_cluster();
   }
-  static __forceinline__ void end() {
+  __forceinline__ void end() const {
+    if (K::kTier == Tier::grid && gave_up_ != 0) *launch_.timed_out = 1;
     if constexpr (K::kTier == Tier::cluster) {
       arrive_in_cluster_unordered();
       wait_for_cluster();
     }
   }
 
-  static __forceinline__ int rank() { return K::kBlocks == 1 ? 0 : blockIdx.x % K::kBlocks; }
   static __forceinline__ int chain() { return K::kTiling.chains == 1 ? 0 : blockIdx.y; }
-  __forceinline__ int first_sequence() const {
-    return launch_.first_sequence + blockIdx.x / K::kBlocks * K::kTile;
-  }
-
-  static __forceinline__ int slot(int step) { return K::kTier == Tier::block ? 0 : step & 1; }
   static __forceinline__ unsigned tag(int step) { return (step >> 1 & 1) ^ 1; }
   static __forceinline__ unsigned tagged(unsigned word, int step) {
     return (word & ~1U) | tag(step);
   }
-
-  __forceinline__ char* mailbox() const { return mailbox_; }
-
-  template <class Value>
-  static __forceinline__ void send(int to_rank, int at, Value value, int phase, int step) {
-    const unsigned base = address_in_block(shared_address(0), to_rank);
-    push(base + at, value, base + barrier_at(phase, step));
+  static __forceinline__ int barrier_at(int phase, int step) {
+    return (phase * 2 + (step & 1)) * 8;
   }
 
-  static __forceinline__ void wait_for_bytes(int bytes, int phase, int step) {
-    const unsigned barrier = shared_address(barrier_at(phase, step));
-    if (threadIdx.x == K::kThreads - 1) expect_bytes(barrier, bytes);
+  // Null outside the grid tier.
+  __forceinline__ char* pinned_mailbox(int offset) const {
+    const long long group = (blockIdx.y * gridDim.x + blockIdx.x) / K::kBlocks;
+    return K::kTier == Tier::grid
+               ? pinned(launch_.mailbox + group * K::kGeometry.mailbox_bytes + offset)
+               : nullptr;
+  }
+
+  __forceinline__ void wait_for_bytes(int bytes, int phase, int step) const {
+    const unsigned barrier = barriers_ + barrier_at(phase, step);
+    if (counts_bytes_ != 0) expect_bytes(barrier, bytes);
     wait_for_phase(barrier, step >> 1 & 1);
   }
 
-  // Waits for the granules that `address_of` names; an absent one is zero. If a peer stays silent
-  // for seconds, this tells the host, and gives NaN from then on.
-  template <bool kEveryWordTagged, int kCount, class Address>
-  __forceinline__ void poll(uint4 (&granules)[kCount], int step, const Address& address_of) {
+  // Waits for each granule i that is `sent(i)`, at `address(i)`; the others are zero. If a peer
+  // stays silent for seconds, this tells the host, and gives NaN from then on.
+  template <bool kEveryWordTagged, int kCount, class Address, class Sent>
+  __forceinline__ void poll(uint4 (&granules)[kCount], int step, const Address& address,
+                            const Sent& sent) {
     constexpr int kPatience = 1 << 23;
     const unsigned wanted = tag(step), filler = kEveryWordTagged ? wanted : 0;
-    for (int tries = 0;; ++tries) {
-      unsigned wrong = 0;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const auto [address, present] = address_of(i);
-        granules[i] = present ? peek(address) : uint4{wanted, filler, filler, filler};
-      }
+    for (uint4& v : granules) v = {wanted, filler, filler, filler};
+    unsigned wrong;
+    int tries = gave_up_;
+    do {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) peek(granules[i], address(i), sent(i));
+      unsigned all = ~0U, any = 0;
 #pragma unroll
       for (const uint4& v : granules) {
-        wrong |= v.x ^ wanted;
-        if (kEveryWordTagged) wrong |= (v.y ^ wanted) | (v.z ^ wanted) | (v.w ^ wanted);
+        all &= kEveryWordTagged ? v.x & v.y & v.z & v.w : v.x;
+        any |= kEveryWordTagged ? v.x | v.y | v.z | v.w : v.x;
       }
-      if ((wrong & 1) == 0) break;
-      if (gave_up_ || tries == kPatience) {
-        gave_up_ = true;
-        granules[0] = {~0U, ~0U, ~0U, ~0U};
-        break;
-      }
-    }
+      wrong = (wanted != 0 ? ~all : any) & 1;
+    } while (wrong != 0 && ++tries < kPatience);
     __syncwarp();
 #pragma unroll
     for (uint4& v : granules) {
       v.x &= ~1U;
       if (kEveryWordTagged) v.y &= ~1U, v.z &= ~1U, v.w &= ~1U;
     }
-  }
-
-  __forceinline__ void report() const {
-    if (K::kTier == Tier::grid && gave_up_) *launch_.timed_out = 1;
+    if (wrong != 0) gave_up_ = kPatience, granules[0] = {~0U, ~0U, ~0U, ~0U};
   }
 
  private:
-  static __forceinline__ int barrier_at(int phase, int step) {
-    return (phase * 2 + slot(step)) * 8;
-  }
+  static constexpr bool kCluster = K::kTier == Tier::cluster;
 
   const ChainLaunch& launch_;
-  char* mailbox_;
-  bool gave_up_ = false;
-};
-
-struct MaybeAddress {
-  const char* address;
-  bool present;
+  unsigned barriers_ = kCluster ? pinned(static_cast<int>(shared_address(0))) : 0;
+  int counts_bytes_ = kCluster ? pinned(threadIdx.x == K::kThreads - 1 ? 1 : 0) : 0;
+  int gave_up_ = 0;
 };
 
 // Forward: every block gets every block's part of a phase's operand.
 template <class K, int kPhase>
-struct Broadcast {
+class Broadcast {
+ public:
   static constexpr ProductGeometry P = K::kGeometry.product[kPhase];
-  Group<K>& group;
-  int step;
 
-  __forceinline__ int shared_slot() const {
-    return P.operand_at + group.slot(step) * P.operand_bytes;
-  }
-  __forceinline__ char* mailbox_slot() const {
-    return group.mailbox() + P.mailbox_at + group.slot(step) * P.operand_bytes;
+  __forceinline__ Broadcast(Group<K>& group, const Seat<K>& seat)
+      : group_(group), rounds_(seat.rounds_passed(P.operand_units)) {
+    const int lane = K::kTier == Tier::block ? 0 : seat.unit() % K::kValues;
+    const int at =
+        K::operand_offset(seat.in_tile(), seat.rank() * P.operand_units + seat.unit() - lane);
+    if constexpr (K::kTier == Tier::block) {
+      to_ = pinned_shared(P.operand_at + at);
+    } else if constexpr (K::kTier == Tier::grid) {
+      to_ = group.pinned_mailbox(P.mailbox_at + at);
+      from_ = group.pinned_mailbox(P.mailbox_at + Place::operand_start());
+      rounds_ = pinned(lane == 0 ? rounds_ : 0);
+      if (P.exchanged_bytes != P.operand_bytes)
+        values_left_ = pinned(P.depth - static_cast<int>(Place::first_value(0)));
+    } else {
+      // The lanes that made a granule share its peers.
+      at_ = pinned(P.operand_at + at);
+#pragma unroll
+      for (int i = 0; i < kPeersEach; ++i) {
+        peers_[i] = pinned(static_cast<int>(
+            address_in_block(shared_address(0), min(i * K::kValues + lane, K::kBlocks - 1))));
+      }
+      last_peer_rounds_ = K::kBlocks % K::kValues == 0
+                              ? rounds_
+                              : pinned(lane < K::kBlocks % K::kValues ? rounds_ : 0);
+    }
   }
 
-  // Whole warps call this, neighbouring lanes with neighbouring units.
-  __forceinline__ void send(int sequence, int unit, float value, bool present) const {
-    present = present && (P.operand_units == K::kGeometry.lanes || unit < P.operand_units);
+  // Whole warps call this.
+  __forceinline__ void send(int step, int round, float value) const {
+    const int at = round * K::kGeometry.side_by_side * Place::kSequenceBytes + slot_bytes(step);
     Raw word = K::to_word(value);
     if constexpr (K::kTier == Tier::block) {
-      using Word = typename K::Word;
-      if (present)
-        store_raw(shared_at<Word>(shared_slot() + K::operand_offset(sequence, unit)), word);
+      if (round < rounds_) store_raw(reinterpret_cast<typename K::Word*>(to_ + at), word);
     } else {
       constexpr int kApart = K::kValues / 4;
-      if constexpr (kApart == 2) word |= __shfl_down_sync(~0U, word, 1) << 16;
+      if constexpr (kApart == 2) word = __byte_perm(word, __shfl_down_sync(~0U, word, 1), 0x5410);
       const auto from = [&](int i) { return __shfl_sync(~0U, word, i * kApart, K::kValues); };
-      uint4 granule{from(0), from(1), from(2), from(3)};
-      const int lane = unit % K::kValues;
-      const int at = K::operand_offset(sequence, group.rank() * P.operand_units + unit - lane);
       if constexpr (K::kTier == Tier::grid) {
-        granule.x = group.tagged(granule.x, step);
-        if (present && lane == 0) post(mailbox_slot() + at, granule);
+        post(to_ + at, uint4{group_.tagged(word, step), from(1), from(2), from(3)},
+             round < rounds_);
       } else {
+        const uint4 granule{from(0), from(1), from(2), from(3)};
 #pragma unroll
-        for (int first = 0; first < K::kBlocks; first += K::kValues) {
-          if (present && first + lane < K::kBlocks) {
-            group.send(first + lane, shared_slot() + at, granule, kPhase, step);
-          }
+        for (int i = 0; i < kPeersEach; ++i) {
+          push(peers_[i] + at_ + at, granule, peers_[i] + group_.barrier_at(kPhase, step),
+               round < (i == kPeersEach - 1 ? last_peer_rounds_ : rounds_));
         }
       }
     }
   }
 
-  __forceinline__ void wait() const {
-    if constexpr (K::kTier == Tier::cluster) group.wait_for_bytes(P.exchanged_bytes, kPhase, step);
+  __forceinline__ void wait(int step) const {
+    if constexpr (K::kTier == Tier::cluster) group_.wait_for_bytes(P.exchanged_bytes, kPhase, step);
   }
 
   // The grid polls straight into the product's registers, each warp its own part of the depth.
-  template <int kCount, class Offset>
-  __forceinline__ void fetch(uint4 (&granules)[kCount], const Offset& offset_of) const {
+  template <int kCount>
+  __forceinline__ void fetch(uint4 (&granules)[kCount], int step, int first_chunk,
+                             int first_column) const {
     if constexpr (K::kTier == Tier::grid) {
-      const char* slot = mailbox_slot();
-      group.template poll<false>(granules, step, [&](int i) {
-        constexpr int kChunkBytes = K::kTile * 4 * kGranuleBytes;
-        const unsigned at = offset_of(i);
-        const bool sent = P.exchanged_bytes == P.operand_bytes ||
-                          (at / kChunkBytes * 4 + threadIdx.x % 4) * K::kValues < P.depth;
-        return MaybeAddress{slot + at, sent};
-      });
+      const char* from = from_ + slot_bytes(step) + Place::operand_step(0, first_column);
+      group_.template poll<false>(
+          granules, step,
+          [&](int i) { return from + Place::operand_step(first_chunk + i / P.pass, i % P.pass); },
+          [&](int i) {
+            constexpr bool kRagged = !Place::kFma && K::kTile > 8 && K::kTile % 8 != 0;
+            return (P.exchanged_bytes == P.operand_bytes ||
+                    (first_chunk + i / P.pass) * 4 * K::kValues < values_left_) &&
+                   (!kRagged || (first_column + i % P.pass) * 8 + Place::pair() < K::kTile);
+          });
     } else {
-      SharedOperand{shared_slot()}.fetch(granules, offset_of);
+      shared_.fetch(granules, step, first_chunk, first_column);
     }
   }
+
+ private:
+  using Place = Lane<K, kPhase>;
+  static constexpr int kPeersEach =
+      K::kTier == Tier::cluster ? ceil_div(K::kBlocks, K::kValues) : 1;
+
+  static __forceinline__ int slot_bytes(int step) {
+    return K::kTier == Tier::block ? 0 : (step & 1) * P.operand_bytes;
+  }
+
+  Group<K>& group_;
+  int rounds_;
+  typename Choose<K::kTier == Tier::grid, NoPhase, SharedOperand<K, kPhase>>::Type shared_{};
+  char* to_;
+  const char* from_;
+  int values_left_ = 0;
+  unsigned at_, peers_[kPeersEach];
+  int last_peer_rounds_;
 };
 
 // Backward: every block has a partial sum for every unit, and sends each to the unit's owner.
 // That moves a quarter of what broadcasting an LSTM's gate gradients would.
 template <class K, int kPhase>
-struct Reduction {
+class Reduction {
+ public:
   static constexpr ProductGeometry P = K::kGeometry.product[kPhase];
-  static constexpr int kSources = K::kBlocks * P.splits;
-  Group<K>& group;
-  int step;
 
-  __forceinline__ LocalSums<K, kPhase> sums() const {
-    return {K::kTier == Tier::cluster ? group.slot(step) : 0};
-  }
-
-  __forceinline__ void operator()(int split, int row, int sequence, float sum) const {
-    if constexpr (K::kTier == Tier::block) {
-      sums()(split, row, sequence, sum);
-    } else {
-      const unsigned word = __float_as_uint(sum);
-      send(split, row, sequence, K::kTier == Tier::grid ? group.tagged(word, step) : word);
+  __forceinline__ explicit Reduction(Group<K>& group) : group_(group) {
+    if constexpr (K::kTier != Tier::block) {
+      // In tensor-core form, neighbouring pairs swap, so that a lane has four rows of one sequence.
+      odd_ = pinned(static_cast<int>(Place::pair() % 2));
+      const int sequence = Place::kFma ? 0 : 2 * Place::quad() + Place::pair() % 2;
+      const int source = Seat<K>::rank() * P.splits + Place::split();
+      const auto row_of = [](int tile) {
+        return Place::kFma ? Place::row(tile) + Place::quad() % 2 : Place::row(tile) & ~3U;
+      };
+      sequences_ = pinned(Place::kFma ? (Place::quad() < 2 ? K::kTile : 0) : K::kTile - sequence);
+      rows_ = pinned(P.rows - static_cast<int>(row_of(0)));
+#pragma unroll
+      for (int tile = 0; tile < P.tiles_each; ++tile) {
+        const unsigned owner = min(row_of(tile) / P.operand_units, K::kBlocks - 1);
+        const int at =
+            ((source * K::kTile + sequence) * P.operand_units + row_of(tile) % P.operand_units) * 4;
+        if constexpr (K::kTier == Tier::grid) {
+          to_[tile] = pinned(static_cast<int>(owner * P.exchanged_bytes + at));
+        } else {
+          const unsigned base = address_in_block(shared_address(0), owner);
+          to_[tile] = pinned(static_cast<int>(base + P.sums_at + at));
+          barriers_[tile] = pinned(static_cast<int>(base));
+        }
+      }
+      inboxes_ = group.pinned_mailbox(P.mailbox_at);
+      inbox_ = group.pinned_mailbox(P.mailbox_at + Seat<K>::rank() * P.exchanged_bytes +
+                                    threadIdx.x * kGranuleBytes);
     }
   }
 
-  __forceinline__ void operator()(int split, int row, int sequence, float4 v) const {
+  __forceinline__ void put(int step, int tile, int column, float sum) const {
     if constexpr (K::kTier == Tier::block) {
-      sums()(split, row, sequence, v);
+      sums_.put(step, tile, column, sum);
     } else {
-      // Neighbouring pairs of rows swap, so that each lane has four rows of one sequence.
-      const bool odd = (row & 2) != 0;
+      const unsigned word = __float_as_uint(sum);
+      send(step, tile, column, K::kTier == Tier::grid ? group_.tagged(word, step) : word);
+    }
+  }
+
+  __forceinline__ void put(int step, int tile, int column, float4 v) const {
+    if constexpr (K::kTier == Tier::block) {
+      sums_.put(step, tile, column, v);
+    } else {
+      const bool odd = odd_ != 0;
       const float a = __shfl_xor_sync(~0U, odd ? v.x : v.y, 4);
       const float b = __shfl_xor_sync(~0U, odd ? v.z : v.w, 4);
       uint4 granule{__float_as_uint(odd ? a : v.x), __float_as_uint(odd ? b : v.z),
                     __float_as_uint(odd ? v.y : a), __float_as_uint(odd ? v.w : b)};
-      if constexpr (K::kTier == Tier::grid) granule.x = group.tagged(granule.x, step);
-      sequence += odd ? 1 : 0;
-      if (K::kTile % 8 == 0 || sequence < K::kTile) send(split, row & ~3, sequence, granule);
+      if constexpr (K::kTier == Tier::grid) granule.x = group_.tagged(granule.x, step);
+      send(step, tile, column * 8, granule);
     }
   }
 
-  // After this, `sums().total` is ready.
-  __forceinline__ void wait() const {
+  // Every thread calls this before `total`.
+  __forceinline__ void wait(int step) const {
     if constexpr (K::kTier == Tier::cluster) {
-      group.wait_for_bytes(P.exchanged_bytes, kPhase, step);
+      group_.wait_for_bytes(P.exchanged_bytes, kPhase, step);
     } else {
-      if constexpr (K::kTier == Tier::grid) gather();
+      if constexpr (K::kTier == Tier::grid) gather(step);
       __syncthreads();
     }
   }
 
+  __forceinline__ float total(int step, int round) const { return sums_.total(step, round); }
+
  private:
-  __forceinline__ char* inboxes() const {
-    return group.mailbox() + P.mailbox_at + group.slot(step) * K::kBlocks * P.exchanged_bytes;
+  using Place = Lane<K, kPhase>;
+  static constexpr int kSources = K::kBlocks * P.splits;
+
+  static __forceinline__ unsigned mailbox_slot(int step) {
+    return (step & 1) * K::kBlocks * P.exchanged_bytes;
   }
 
   template <class Value>
-  __forceinline__ void send(int split, unsigned row, int sequence, Value value) const {
-    if (P.row_warps * P.tiles_each * kTileRows > P.rows && row >= P.rows) return;
-    const int owner = row / P.operand_units, source = group.rank() * P.splits + split;
-    const int at = ((source * K::kTile + sequence) * P.operand_units + row % P.operand_units) * 4;
+  __forceinline__ void send(int step, int tile, int sequence, Value value) const {
+    const bool wanted =
+        (P.row_warps * P.tiles_each * kTileRows == P.rows || tile * kTileRows < rows_) &&
+        ((!Place::kFma && K::kTile % 8 == 0) || sequence < sequences_);
+    const unsigned to = to_[tile] + sequence * P.operand_units * 4;
     if constexpr (K::kTier == Tier::grid) {
-      post(inboxes() + static_cast<unsigned>(owner * P.exchanged_bytes + at), value);
+      post(inboxes_ + (to + mailbox_slot(step)), value, wanted);
     } else {
-      group.send(owner, P.sums_at + group.slot(step) * P.sums_bytes + at, value, kPhase, step);
+      push(to + sums_.slot_bytes(step), value, barriers_[tile] + group_.barrier_at(kPhase, step),
+           wanted);
     }
   }
 
   // A thread adds up one granule of every `parts`th source.
-  __forceinline__ void gather() const {
+  __forceinline__ void gather(int step) const {
     constexpr int kGranules = K::kTile * P.operand_units / 4, kItems = kGranules * P.parts;
     constexpr int kEach = ceil_div(kSources, P.parts);
-    constexpr int kAtOnce = ceil_div(kEach, ceil_div(kEach, 8));
+    constexpr int kAtOnce = ceil_div(kEach, ceil_div(kEach, kGathered));
+    constexpr bool kEven = kEach % kAtOnce == 0 && kSources % P.parts == 0;
 #pragma unroll 1
-    for (int first = threadIdx.x / 32 * 32; first < kItems; first += K::kThreads) {
-      const int item = first + threadIdx.x % 32;
+    for (int first = 0; first < kItems; first += K::kThreads) {
+      const int item = first + threadIdx.x;
+      const bool has_item = kItems % K::kThreads == 0 || item < kItems;
       float4 sum{};
 #pragma unroll 1
       for (int done = 0; done < kEach; done += kAtOnce) {
+        const char* inbox = inbox_ + (mailbox_slot(step) + (first + done * kItems) * kGranuleBytes);
         uint4 granules[kAtOnce];
-        const char* inbox =
-            inboxes() + static_cast<unsigned>(group.rank() * P.exchanged_bytes +
-                                              (item + done * kItems) * kGranuleBytes);
-        group.template poll<K::kArithmetic == Arithmetic::fma>(granules, step, [&](int i) {
-          const bool sent = kEach % kAtOnce == 0 && kSources % P.parts == 0
-                                ? true
-                                : item + (done + i) * kItems < kSources * kGranules;
-          return MaybeAddress{inbox + i * kItems * kGranuleBytes,
-                              sent && (kItems % 32 == 0 || item < kItems)};
-        });
+        group_.template poll<Place::kFma>(
+            granules, step, [&](int i) { return inbox + i * kItems * kGranuleBytes; },
+            [&](int i) {
+              return has_item && (kEven || item + (done + i) * kItems < kSources * kGranules);
+            });
 #pragma unroll
         for (const uint4& v : granules) {
           sum.x += __uint_as_float(v.x), sum.y += __uint_as_float(v.y);
           sum.z += __uint_as_float(v.z), sum.w += __uint_as_float(v.w);
         }
       }
-      if (item < kItems) shared_at<float4>(P.sums_at)[item] = sum;
+      if (has_item) shared_at<float4>(P.sums_at)[item] = sum;
     }
   }
+
+  Group<K>& group_;
+  LocalSums<K, kPhase> sums_;
+  int odd_, sequences_, rows_;
+  unsigned to_[P.tiles_each], barriers_[P.tiles_each];
+  char* inboxes_;
+  const char* inbox_;
 };
 
 }  // namespace rondo::cuda

@@ -70,8 +70,10 @@ struct ProductGeometry : ProductTiling {
   int columns = 0;
   int ways = 0;  // Independent sums for a tile and column.
   // The operand is [slots, chunk, sequence, 4] granules.
+  int operand_slots = 0;
   int operand_bytes = 0;
   // The sums are [slots, parts, sequence, pitch] floats.
+  int sums_slots = 0;
   int parts = 0;
   int sums_pitch = 0;
   int sums_bytes = 0;
@@ -99,6 +101,8 @@ struct Geometry {
 };
 
 constexpr int kBarrierBytes = 64;
+// Granules that a thread of the grid tier polls at once in the backward pass.
+constexpr int kGathered = 10;
 
 constexpr ProductGeometry product_geometry(const LayerShape& shape, const Tiling& tiling, int index,
                                            int units, int state_units) {
@@ -130,7 +134,8 @@ constexpr ProductGeometry product_geometry(const LayerShape& shape, const Tiling
     p.exchanged_bytes = sources * granules * kGranuleBytes;
   } else {
     p.parts = p.splits;
-    p.sums_pitch = p.tiles * kTileRows + 4;  // Spreads a warp's stores over the banks.
+    p.sums_pitch =
+        p.row_warps * p.tiles_each * kTileRows + 4;  // Spreads a warp's stores over the banks.
     p.exchanged_bytes = all * tiling.tile * kGranuleBytes / granule_values(tiling.arithmetic);
   }
   p.sums_bytes = p.parts * tiling.tile * p.sums_pitch * 4;
@@ -155,11 +160,11 @@ constexpr Geometry geometry(const LayerShape& shape, const Tiling& tiling) {
     ProductGeometry& p = g.product[i];
     p = product_geometry(shape, tiling, i, g.units, g.state_units);
     const bool polled = tiling.tier == Tier::grid && i != kInputProduct;
-    const int slots = i == kInputProduct             ? tiling.input_slots
+    p.operand_slots = i == kInputProduct             ? tiling.input_slots
                       : tiling.tier == Tier::cluster ? 2
                       : polled && !tiling.backward   ? 0
                                                      : 1;
-    p.operand_at = take(slots * p.operand_bytes);
+    p.operand_at = take(p.operand_slots * p.operand_bytes);
     p.mailbox_at = g.mailbox_bytes;
     if (polled) {
       g.mailbox_bytes +=
@@ -171,7 +176,10 @@ constexpr Geometry geometry(const LayerShape& shape, const Tiling& tiling) {
   for (int i = 0; i < kProducts; ++i) {
     ProductGeometry& p = g.product[i];
     const bool twice = i == kInputProduct || (tiling.tier == Tier::cluster && tiling.backward);
-    p.sums_at = take((twice ? 2 : 1) * p.sums_bytes);
+    p.sums_slots = twice ? 2 : 1;
+    p.sums_at = take(p.sums_slots * p.sums_bytes);
+    // Threads whose last round has no sequence read past the sums.
+    take((g.rounds * g.side_by_side - tiling.tile) * p.sums_pitch * 4);
     p.weights_at = take(p.warps() * p.tiles_each * p.in_shared * kTileBytes);
   }
   return g;

@@ -44,24 +44,69 @@ struct Traits : Config {
   }
 };
 
-// An operand in shared memory.
-struct SharedOperand {
-  int at;
-  template <int kCount, class Offset>
-  __forceinline__ void fetch(uint4 (&granules)[kCount], const Offset& offset_of) const {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) granules[i] = *shared_at<uint4>(at + offset_of(i));
+// A lane's place in a product. Warps count from the last, since the first ones finish the units.
+template <class K, int kIndex>
+struct Lane {
+  static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
+  static constexpr bool kFma = K::kArithmetic == Arithmetic::fma;
+  static constexpr int kColumnSequences = kFma ? 1 : 8;
+  static constexpr int kSequenceBytes = 4 * kGranuleBytes;
+  static constexpr int kChunkBytes = K::kTile * kSequenceBytes;
+
+  static __forceinline__ unsigned warp() { return K::kTiling.warps - 1 - threadIdx.x / 32; }
+  static __forceinline__ unsigned split() { return P.splits == 1 ? 0 : warp() / P.row_warps; }
+  static __forceinline__ unsigned pair() { return threadIdx.x % 32 / 4; }
+  static __forceinline__ unsigned quad() { return threadIdx.x % 4; }
+  static __forceinline__ unsigned row(int tile) {
+    return (warp() % P.row_warps * P.tiles_each + tile) * kTileRows + 2 * pair();
   }
+  static __forceinline__ unsigned first_value(int chunk) {
+    return ((split() * P.chunks_each + chunk) * 4 + quad()) * K::kValues;
+  }
+
+  // The bytes to the lane's first granule of the operand, and from there to any other.
+  static __forceinline__ int operand_start() {
+    return K::operand_offset(kFma ? 0 : min(pair(), K::kTile - 1), first_value(0));
+  }
+  static __forceinline__ int operand_step(int chunk, int column) {
+    return chunk * kChunkBytes + column * kColumnSequences * kSequenceBytes;
+  }
+};
+
+// An operand in shared memory, with several slots.
+template <class K, int kIndex>
+class SharedOperand {
+ public:
+  static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
+
+  static __forceinline__ int slot_bytes(int step) {
+    return (step & (P.operand_slots - 1)) * P.operand_bytes;
+  }
+
+  template <int kCount>
+  __forceinline__ void fetch(uint4 (&granules)[kCount], int step, int first_chunk,
+                             int first_column) const {
+    const char* from = start_ + slot_bytes(step) + Lane<K, kIndex>::operand_step(0, first_column);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      granules[i] = *reinterpret_cast<const uint4*>(
+          from + Lane<K, kIndex>::operand_step(first_chunk + i / P.pass, i % P.pass));
+    }
+  }
+
+ private:
+  const char* start_ = pinned_shared(P.operand_at + Lane<K, kIndex>::operand_start());
 };
 
 template <class K, int kIndex>
 class Product {
  public:
   static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
-  static constexpr bool kFma = K::kArithmetic == Arithmetic::fma;
+  using Place = Lane<K, kIndex>;
+  static constexpr bool kFma = Place::kFma;
 
   __forceinline__ explicit Product(const MatrixSlice& slice) : reader_(slice) {
-    if (!takes_part()) return;
+    if (!takes_part_) return;
 #pragma unroll
     for (int chunk = 0; chunk < P.in_registers; ++chunk) {
 #pragma unroll
@@ -78,30 +123,28 @@ class Product {
     }
   }
 
-  // Calls `emit(split, row, sequence, sum)` in FMA form, from half the lanes. In tensor-core form
-  // all lanes call `emit(split, row, sequence, sums)` with rows {row, row + 1} of sequences
-  // {sequence, sequence + 1}, as (x, y; z, w). Both may be past the end.
-  template <class Operand, class Emit>
-  __forceinline__ void run(Operand&& operand, const Emit& emit) const {
-    if (!takes_part()) return;
+  // Calls `sink.put(step, tile, column, sums)` from every lane. In FMA form it is the sum of row
+  // `row(tile) + quad % 2`. In tensor-core form it is rows `row(tile)` + {0, 1} of the column's
+  // sequences 2 * quad + {0, 1}, as (x, y; z, w). Rows and sequences may be past the end.
+  template <class Operand, class Sink>
+  __forceinline__ void run(int step, Operand& operand, const Sink& sink) const {
+    if (!takes_part_) return;
 #pragma unroll 1
     for (int first = 0; first < P.columns; first += P.pass) {
       Sums sums[P.tiles_each][P.pass] = {};
-      run_chunks<0>(operand, first, sums);
+      run_chunks<0>(step, operand, first, sums);
 #pragma unroll
       for (int tile = 0; tile < P.tiles_each; ++tile) {
 #pragma unroll
         for (int column = 0; column < P.pass; ++column) {
           const float4 total = sums[tile][column].total();
-          const int row = row_of(tile);
           if constexpr (kFma) {
             const float top = total.x + total.y, low = total.z + total.w;
-            const bool odd = quad() % 2 != 0;
-            float sum = (odd ? low : top) + __shfl_xor_sync(~0U, odd ? top : low, 1);
-            sum += __shfl_xor_sync(~0U, sum, 2);
-            if (quad() < 2) emit(split(), row + quad(), first + column, sum);
+            const float sum =
+                (odd_ != 0 ? low : top) + __shfl_xor_sync(~0U, odd_ != 0 ? top : low, 1);
+            sink.put(step, tile, first + column, sum + __shfl_xor_sync(~0U, sum, 2));
           } else {
-            emit(split(), row, (first + column) * 8 + 2 * quad(), total);
+            sink.put(step, tile, first + column, total);
           }
         }
       }
@@ -128,25 +171,12 @@ class Product {
     }
   };
 
-  // Counted from the last warp, since the first ones finish the units.
-  static __forceinline__ unsigned warp() { return K::kTiling.warps - 1 - threadIdx.x / 32; }
-  static __forceinline__ bool takes_part() {
-    return P.warps() == K::kTiling.warps || warp() < P.warps();
-  }
-  static __forceinline__ int split() { return P.splits == 1 ? 0 : warp() / P.row_warps; }
-  static __forceinline__ int pair() { return threadIdx.x % 32 / 4; }
-  static __forceinline__ int quad() { return threadIdx.x % 4; }
-  static __forceinline__ int row_of(int tile) {
-    return (warp() % P.row_warps * P.tiles_each + tile) * kTileRows + 2 * pair();
-  }
-  static __forceinline__ uint4* shared_rows(int tile, int chunk) {
-    const int place = (warp() * P.in_shared + chunk) * P.tiles_each + tile;
-    return shared_at<uint4>(P.weights_at + place * kTileBytes) + threadIdx.x % 32;
+  __forceinline__ uint4* shared_rows(int tile, int chunk) const {
+    return reinterpret_cast<uint4*>(shared_start_ + (chunk * P.tiles_each + tile) * kTileBytes);
   }
 
   __forceinline__ RowPair read(int tile, int chunk) const {
-    return reader_.read(row_of(tile),
-                        ((split() * P.chunks_each + chunk) * 4 + quad()) * K::kValues);
+    return reader_.read(Place::row(tile), Place::first_value(chunk));
   }
 
   __forceinline__ RowPair rows_of(int tile, int chunk) const {
@@ -194,17 +224,11 @@ class Product {
   }
 
   template <int kFirst, class Operand>
-  __forceinline__ void run_chunks(Operand& operand, int first_column,
+  __forceinline__ void run_chunks(int step, Operand& operand, int first_column,
                                   Sums (&sums)[P.tiles_each][P.pass]) const {
     constexpr int kChunks = smaller(P.fetch, P.chunks_each - kFirst);
     uint4 granules[kChunks * P.pass];
-    operand.fetch(granules, [&](int i) {
-      const int column = first_column + i % P.pass;
-      int sequence = kFma ? column : column * 8 + pair();
-      if (!kFma && K::kTile % 8 != 0) sequence = min(sequence, K::kTile - 1);
-      const int chunk = split() * P.chunks_each + kFirst + i / P.pass;
-      return ((chunk * K::kTile + sequence) * 4 + quad()) * kGranuleBytes;
-    });
+    operand.fetch(granules, step, kFirst, first_column);
     if constexpr (kIndex == kInputProduct && K::kArithmetic == Arithmetic::tf32) {
 #pragma unroll
       for (uint4& v : granules) {
@@ -229,57 +253,19 @@ class Product {
       }
     }
     if constexpr (kFirst + kChunks < P.chunks_each) {
-      run_chunks<kFirst + kChunks>(operand, first_column, sums);
+      run_chunks<kFirst + kChunks>(step, operand, first_column, sums);
     }
   }
 
   WeightReader<K, kIndex> reader_;
+  bool takes_part_ = P.warps() == K::kTiling.warps || pinned_for_warp(Place::warp() < P.warps());
+  int odd_ = kFma ? pinned(static_cast<int>(threadIdx.x % 2)) : 0;
+  char* shared_start_ =
+      P.in_shared == 0
+          ? nullptr
+          : pinned_shared(P.weights_at + Place::warp() * P.in_shared * P.tiles_each * kTileBytes +
+                          threadIdx.x % 32 * kGranuleBytes);
   RowPair held_[larger(P.in_registers, 1)][P.tiles_each];
-};
-
-// Stands in for a product that a kernel does not have.
-struct NoProduct {
-  __forceinline__ explicit NoProduct(const MatrixSlice& /*slice*/) {}
-};
-
-template <class K, int kIndex>
-using ProductIfAny =
-    typename Choose<(K::kGeometry.product[kIndex].rows > 0), Product<K, kIndex>, NoProduct>::Type;
-
-// A product's sums in this block's own shared memory.
-template <class K, int kIndex>
-struct LocalSums {
-  static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
-  int slot = 0;
-
-  __forceinline__ float* at(int part, int sequence, int row) const {
-    return shared_at<float>(P.sums_at + slot * P.sums_bytes) +
-           (part * K::kTile + sequence) * P.sums_pitch + row;
-  }
-  static __forceinline__ bool has_row(int row) {
-    return P.tiles % P.tiles_each == 0 || row < P.tiles * kTileRows;
-  }
-
-  __forceinline__ void operator()(int split, int row, int sequence, float sum) const {
-    if (has_row(row)) *at(split, sequence, row) = sum;
-  }
-  __forceinline__ void operator()(int split, int row, int sequence, float4 sums) const {
-    if (!has_row(row)) return;
-    const auto put = [&](int to, float2 pair) {
-      if (K::kTile % 8 == 0 || to < K::kTile) *reinterpret_cast<float2*>(at(split, to, row)) = pair;
-    };
-    put(sequence, {sums.x, sums.z});
-    if (K::kTile > 1) put(sequence + 1, {sums.y, sums.w});
-  }
-
-  __forceinline__ float total(int sequence, int row) const {
-    constexpr int kApart = K::kTile * P.sums_pitch;
-    const float* first = at(0, sequence, row);
-    float sums[2] = {first[0], P.parts > 1 ? first[kApart] : 0};
-#pragma unroll
-    for (int part = 2; part < P.parts; ++part) sums[part % 2] += first[part * kApart];
-    return P.parts > 1 ? sums[0] + sums[1] : sums[0];
-  }
 };
 
 }  // namespace rondo::cuda

@@ -16,6 +16,19 @@ __forceinline__ unsigned shared_address(int offset) {
   return static_cast<unsigned>(__cvta_generic_to_shared(shared_memory)) + offset;
 }
 
+// ptxas works out whatever follows from the thread's index anew at each use, which puts dozens of
+// dependent instructions into every step. It cannot see through a shuffle. Whole warps call these.
+__forceinline__ int pinned(int value) { return __shfl_sync(~0U, value, threadIdx.x); }
+__forceinline__ bool pinned_for_warp(bool value) { return __shfl_sync(~0U, value ? 1 : 0, 0) != 0; }
+__forceinline__ char* pinned_shared(int offset) {
+  return static_cast<char*>(
+      __cvta_shared_to_generic(static_cast<unsigned>(pinned(shared_address(offset)))));
+}
+__forceinline__ long long pinned(long long value) { return __shfl_sync(~0U, value, threadIdx.x); }
+__forceinline__ char* pinned(char* global) {
+  return reinterpret_cast<char*>(pinned(reinterpret_cast<long long>(global)));
+}
+
 // sums [16, 8] += a [16, 32 bytes] * b [32 bytes, 8]; T is F16, Bf16, or float for TF32.
 template <class T>
 __forceinline__ void mma(float4& sums, uint4 a, uint2 b) {
@@ -39,25 +52,25 @@ __forceinline__ unsigned round_to_tf32(unsigned bits) {
 }
 
 // Global memory that another block reads or writes while this one runs.
-__forceinline__ uint4 peek(const void* from) {
-  uint4 v;
-  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from)
-               : "memory");
-  return v;
-}
-__forceinline__ void post(void* to, uint4 v) {
-  asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(v.x), "r"(v.y),
-               "r"(v.z), "r"(v.w)
+__forceinline__ void peek(uint4& v, const void* from, bool wanted) {
+  asm volatile(RONDO_IF(5) "ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%4]; }"
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+               : "l"(from), "r"(int{wanted})
                : "memory");
 }
-__forceinline__ void post(void* to, unsigned v) {
-  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(to), "r"(v) : "memory");
+__forceinline__ void post(void* to, uint4 v, bool wanted) {
+  asm volatile(RONDO_IF(5) "st.relaxed.gpu.global.v4.b32 [%0], {%1,%2,%3,%4}; }" ::"l"(to),
+               "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(int{wanted})
+               : "memory");
+}
+__forceinline__ void post(void* to, unsigned v, bool wanted) {
+  asm volatile(RONDO_IF(2) "st.relaxed.gpu.global.b32 [%0], %1; }" ::"l"(to), "r"(v),
+               "r"(int{wanted})
+               : "memory");
 }
 
-__forceinline__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+__forceinline__ void prefetch(const void* address, bool wanted) {
+  asm volatile(RONDO_IF(1) "prefetch.global.L2 [%0]; }" ::"l"(address), "r"(int{wanted}));
 }
 
 // A kernel may be launched to start before the one ahead of it ends, and then waits here for it.
@@ -73,8 +86,9 @@ __forceinline__ void let_next_kernel_start() {
 }
 
 // Copies `bytes` of a granule and zeroes the rest.
-__forceinline__ void copy_async(unsigned to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+__forceinline__ void copy_async(unsigned to, const void* from, int bytes, bool wanted) {
+  asm volatile(RONDO_IF(3) "cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(to), "l"(from),
+               "r"(bytes), "r"(int{wanted})
                : "memory");
 }
 __forceinline__ void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -103,18 +117,17 @@ __forceinline__ void wait_for_phase(unsigned barrier, int parity) {
       "r"(parity)
       : "memory");
 }
-__forceinline__ void push(unsigned to, uint4 v, unsigned barrier) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, "
-      "[%5];" ::"r"(to),
-      "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(barrier)
-      : "memory");
+__forceinline__ void push(unsigned to, uint4 v, unsigned barrier, bool wanted) {
+  asm volatile(RONDO_IF(6) "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+               "[%0], {%1,%2,%3,%4}, [%5]; }" ::"r"(to),
+               "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(barrier), "r"(int{wanted})
+               : "memory");
 }
-__forceinline__ void push(unsigned to, unsigned v, unsigned barrier) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
-      "r"(v), "r"(barrier)
-      : "memory");
+__forceinline__ void push(unsigned to, unsigned v, unsigned barrier, bool wanted) {
+  asm volatile(RONDO_IF(3) "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 "
+               "[%0], %1, [%2]; }" ::"r"(to),
+               "r"(v), "r"(barrier), "r"(int{wanted})
+               : "memory");
 }
 __forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 __forceinline__ void arrive_in_cluster_unordered() {

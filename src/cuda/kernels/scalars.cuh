@@ -41,13 +41,17 @@ struct Index {
 // converting one would wait for it.
 using Raw = unsigned;
 
-// Leaves `raw` as it is unless `wanted`. A predicate, unlike a branch, lets loads overlap.
+// Opens a block whose instruction runs only if an operand is not 0. A predicate, unlike a branch,
+// lets the instructions around it overlap.
+#define RONDO_IF(operand) "{ .reg .pred p; setp.ne.b32 p, %" #operand ", 0; @p "
+
+// Leaves `raw` as it is unless `wanted`.
 template <class T>
 __forceinline__ Raw load_raw(const T* from, bool wanted, Raw raw = 0) {
-#define RONDO_LOAD(type)                                                                 \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }" \
-               : "+r"(raw)                                                               \
-               : "l"(from), "r"(static_cast<int>(wanted)))
+#define RONDO_LOAD(type)                                    \
+  asm volatile(RONDO_IF(2) "ld.global." type " %0, [%1]; }" \
+               : "+r"(raw)                                  \
+               : "l"(from), "r"(int{wanted}))
   if constexpr (sizeof(T) == 4) {
     RONDO_LOAD("b32");
   } else if constexpr (sizeof(T) == 2) {
@@ -73,10 +77,19 @@ template <class T>
 __forceinline__ Raw encode(float value) {
   unsigned short bits = 0;
   if constexpr (kSame<T, F16>) {
+#if __CUDA_ARCH__ >= 800
+    // The paired form has half the latency.
+    Raw pair;
+    asm("cvt.rn.f16x2.f32 %0, 0f00000000, %1;" : "=r"(pair) : "f"(value));
+    return pair;
+#else
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#endif
   } else if constexpr (kSame<T, Bf16>) {
 #if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    Raw pair;
+    asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(pair) : "f"(value));
+    return pair;
 #else
     const unsigned word = __float_as_uint(value);
     bits = value != value ? 0x7FFF : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
@@ -97,6 +110,16 @@ __forceinline__ void store_raw(T* to, Raw raw) {
 template <class T>
 __forceinline__ void store(T* to, float value) {
   store_raw(to, encode<T>(value));
+}
+
+template <class T>
+__forceinline__ void store_global(T* to, float value, bool wanted) {
+  const Raw raw = encode<T>(value);
+  if constexpr (sizeof(T) == 4) {
+    asm volatile(RONDO_IF(2) "st.global.b32 [%0], %1; }" ::"l"(to), "r"(raw), "r"(int{wanted}));
+  } else {
+    asm volatile(RONDO_IF(2) "st.global.u16 [%0], %1; }" ::"l"(to), "r"(raw), "r"(int{wanted}));
+  }
 }
 
 template <class T>

@@ -1,61 +1,131 @@
-// Which unit and sequences a thread of a persistent kernel finishes.
+// Which unit and sequences a thread of a persistent kernel finishes, and its way to their data.
 #pragma once
 
-#include "cuda/kernels/exchange.cuh"
+#include "cuda/kernels/product.cuh"
 #include "cuda/kernels/units.cuh"
 
 namespace rondo::cuda {
 
 template <class K>
-struct Seat {
+class Seat {
+ public:
   static constexpr Geometry G = K::kGeometry;
   static constexpr int kRounds = G.rounds;
   // With few sequences, a step's stores wait in registers until its peers have been served.
   static constexpr bool kDefersStores = kRounds <= 2;
 
-  int first_sequence;
-  int batch;
+  __forceinline__ explicit Seat(const ChainLaunch& launch)
+      : first_sequence(launch.first_sequence + blockIdx.x / K::kBlocks * K::kTile),
+        sequences(min(launch.batch - first_sequence, K::kTile)),
+        slots_(kAllSeated ? kRounds : pinned(rounds_below(K::kTile))),
+        present_(pinned(rounds_below(sequences))) {}
 
-  static __forceinline__ bool finishes_units() {
-    return G.unit_warps == K::kTiling.warps || threadIdx.x < G.unit_warps * 32;
-  }
+  static __forceinline__ int rank() { return K::kBlocks == 1 ? 0 : blockIdx.x % K::kBlocks; }
   static __forceinline__ int unit() { return threadIdx.x % G.lanes; }
-  static __forceinline__ int in_tile(int round) {
-    return threadIdx.x / G.lanes + round * G.side_by_side;
-  }
-  // Threads without a sequence read the last one's sums, and write nothing.
-  static __forceinline__ bool has_slot(int round) {
-    const bool seated =
-        G.side_by_side * G.lanes % 32 == 0 || threadIdx.x < G.side_by_side * G.lanes;
-    return seated && ((round + 1) * G.side_by_side <= K::kTile || in_tile(round) < K::kTile);
-  }
-  static __forceinline__ int read_slot(int round) {
-    return has_slot(round) ? in_tile(round) : K::kTile - 1;
-  }
-  static __forceinline__ int read_unit(int units) {
-    return units == G.lanes ? unit() : min(unit(), units - 1);
+  // Of the thread's first round. Threads without one share the last, and write nothing.
+  static __forceinline__ int in_tile() { return min(threadIdx.x / G.lanes, G.side_by_side - 1); }
+  // How many rounds' values a thread passes to a product with `units` from each block.
+  __forceinline__ int rounds_passed(int units) const {
+    return units == G.lanes ? slots_ : pinned(unit() < units ? slots_ : 0);
   }
 
   __forceinline__ Sequence sequence(int round) const {
-    const int index = first_sequence + in_tile(round);
-    return {index, round * G.side_by_side, has_slot(round) && index < batch};
+    const int past_first = round * G.side_by_side;
+    return {first_sequence + in_tile() + past_first, past_first, round < present_};
   }
 
   __forceinline__ UnitPlace place() const {
     const auto has = [](int units, int width) {
-      return (units == G.lanes || unit() < units) &&
-             (units * K::kBlocks == width || Group<K>::rank() * units + unit() < width);
+      return (units == G.lanes && units * K::kBlocks == width) ||
+             pinned(unit() < units && rank() * units + unit() < width ? 1 : 0) != 0;
     };
-    return {Group<K>::rank() * G.units + unit(), Group<K>::rank() * G.state_units + unit(),
-            has(G.units, K::kHidden), has(G.state_units, K::kState), sequence(0).index};
+    const bool has_hidden = has(G.units, K::kHidden);
+    return {rank() * G.units + unit(), rank() * G.state_units + unit(), has_hidden,
+            K::kHidden == K::kState ? has_hidden : has(G.state_units, K::kState),
+            sequence(0).index};
   }
 
+  template <class Work>
+  __forceinline__ void if_seated(const Work& work) const {
+    if (finishes_units_) work();
+  }
   template <class Visit>
   static __forceinline__ void for_each_round(const Visit& visit) {
-    if (!finishes_units()) return;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) visit(round);
   }
+
+  const int first_sequence;  // Of the group.
+  const int sequences;
+
+ private:
+  static constexpr bool kAllSeated =
+      G.side_by_side * G.lanes % 32 == 0 && kRounds * G.side_by_side == K::kTile;
+
+  static __forceinline__ int rounds_below(int count) {
+    const int own = threadIdx.x / G.lanes;
+    return own < G.side_by_side ? ceil_div(max(count - own, 0), G.side_by_side) : 0;
+  }
+
+  int slots_;    // Rounds that have a place in the tile,
+  int present_;  // and a sequence.
+  bool finishes_units_ =
+      G.unit_warps == K::kTiling.warps || pinned_for_warp(threadIdx.x < G.unit_warps * 32);
+};
+
+// A product's sums in this block's shared memory: lanes put them, and seated threads add them up.
+template <class K, int kIndex>
+class LocalSums {
+ public:
+  static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
+  static constexpr int kUnits = K::kTiling.backward ? P.operand_units : P.gate_units;
+
+  __forceinline__ void put(int step, int tile, int column, float sum) const {
+    slot(to_, step)[column * P.sums_pitch + tile * kTileRows] = sum;
+  }
+  __forceinline__ void put(int step, int tile, int column, float4 sums) const {
+    float* to = slot(to_, step) + column * 8 * P.sums_pitch + tile * kTileRows;
+    const auto has = [&](int i) { return K::kTile % 8 == 0 || column * 8 + i < sequences_; };
+    if (has(0)) *reinterpret_cast<float2*>(to) = {sums.x, sums.z};
+    if (K::kTile > 1 && has(1)) *reinterpret_cast<float2*>(to + P.sums_pitch) = {sums.y, sums.w};
+  }
+
+  __forceinline__ float total(int step, int round, int gate = 0) const {
+    constexpr int kApart = K::kTile * P.sums_pitch, kWays = smaller(P.parts, P.parts > 4 ? 4 : 2);
+    const float* first =
+        slot(from_, step) + round * K::kGeometry.side_by_side * P.sums_pitch + gate * kUnits;
+    float sums[kWays];
+#pragma unroll
+    for (int part = 0; part < P.parts; ++part) {
+      sums[part % kWays] =
+          part < kWays ? first[part * kApart] : sums[part % kWays] + first[part * kApart];
+    }
+    if constexpr (kWays == 4) return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    return kWays == 2 ? sums[0] + sums[kWays - 1] : sums[0];
+  }
+
+  static __forceinline__ int slot_bytes(int step) {
+    return (step & (P.sums_slots - 1)) * P.sums_bytes;
+  }
+
+ private:
+  using Place = Lane<K, kIndex>;
+  static constexpr bool kWrittenHere = !K::kTiling.backward || K::kTier == Tier::block;
+
+  static __forceinline__ float* slot(char* start, int step) {
+    return reinterpret_cast<float*>(start + slot_bytes(step));
+  }
+  static __forceinline__ char* at(int sequence, int row) {
+    return pinned_shared(P.sums_at + (sequence * P.sums_pitch + row) * 4);
+  }
+
+  char* to_ = !kWrittenHere ? nullptr
+              : Place::kFma ? at(Place::split() * K::kTile, Place::row(0) + Place::quad() % 2)
+                            : at(Place::split() * K::kTile + 2 * Place::quad(), Place::row(0));
+  int sequences_ = kWrittenHere && !Place::kFma && K::kTile % 8 != 0
+                       ? pinned(K::kTile - 2 * static_cast<int>(Place::quad()))
+                       : 0;
+  char* from_ = at(Seat<K>::in_tile(), min(Seat<K>::unit(), kUnits - 1));
 };
 
 // A thread's loads for the coming steps. Memory is asked for into L2 several steps early, and into
@@ -64,31 +134,31 @@ struct Seat {
 template <class K, class Unit>
 class InputQueue {
  public:
-  __forceinline__ InputQueue(const Seat<K>& seat, const Unit& unit, int steps)
+  __forceinline__ InputQueue(const Seat<K>& seat, Unit& unit, int steps)
       : seat_(seat), unit_(unit), steps_(steps) {
-    Seat<K>::for_each_round([&](int round) {
+    unit.start_warming(kWarmed);
 #pragma unroll
-      for (int lead = 0; lead < kAhead; ++lead)
-        unit.fetch(inputs_[lead][round], lead, at(round, lead));
-#pragma unroll 1
-      for (int lead = kAhead; lead < kWarmed; ++lead)
-        unit.warm(lead, at(round, lead), Seat<K>::unit());
-    });
+    for (int step = -kAhead; step < 0; ++step) pop(step);
   }
 
   __forceinline__ const typename Unit::Inputs& operator[](int round) const {
     return inputs_[0][round];
   }
 
-  __forceinline__ void pop(int step, int round) {
-    if constexpr (kAhead == 2) inputs_[0][round] = inputs_[1][round];
-    unit_.fetch(inputs_[kAhead - 1][round], kAhead, at(round, step + kAhead));
-    unit_.warm(kWarmed, at(round, step + kWarmed), Seat<K>::unit());
+  __forceinline__ void pop(int step) {
+    Seat<K>::for_each_round([&](int round) {
+      if constexpr (kAhead == 2) inputs_[0][round] = inputs_[1][round];
+    });
+    Seat<K>::for_each_round([&](int round) {
+      unit_.fetch(inputs_[kAhead - 1][round], at(round, step + kAhead));
+      unit_.warm(kWarmed, at(round, step + kAhead + kWarmed));
+    });
+    unit_.advance_reads();
   }
 
  private:
   static constexpr int kAhead = K::kTiling.ahead;
-  static constexpr int kWarmed = kAhead == 2 ? 6 : 3;
+  static constexpr int kWarmed = 2 * kAhead;
 
   __forceinline__ Sequence at(int round, int step) const {
     const Sequence s = seat_.sequence(round);
@@ -96,9 +166,15 @@ class InputQueue {
   }
 
   const Seat<K>& seat_;
-  const Unit& unit_;
+  Unit& unit_;
   int steps_;
   typename Unit::Inputs inputs_[kAhead][Seat<K>::kRounds] = {};
+};
+
+// Stands in for the second phase of a cell that has one.
+struct NoPhase {
+  template <class... Any>
+  __forceinline__ explicit NoPhase(const Any&... /*unused*/) {}
 };
 
 }  // namespace rondo::cuda

@@ -31,32 +31,32 @@ class SplitLoader {
   __forceinline__ SplitLoader(const View& matrix, long long rows, long long first_row,
                               long long first_k)
       : pitch_(kAlongDepth ? matrix.sequence : matrix.unit) {
-    const long long row = first_row + threadIdx.x / 4 * 2;
-    rows_left_ = static_cast<int>(min(rows - row, 2LL));
+    // Rows past the end repeat the last ones; their results are dropped.
+    const long long row = min(first_row + threadIdx.x / 4 * 2, (rows - 1) / 2 * 2);
+    second_row_ = row + 1 >= rows ? 0 : kAlongDepth ? pitch_ : 1;
     at_ = element_at<float>(matrix, 0, row, first_k + threadIdx.x % 4 * 4);
   }
 
   // Values 0 to 3 and 16 to 19 from the lane's first, so that a quad reads whole sectors.
+  template <bool kWhole>
   __forceinline__ void load(int depth_left) {
     depth_left -= threadIdx.x % 4 * 4;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int k = i / 4 * 16 + i % 4;
-      const bool inside = k < depth_left;
-      if constexpr (kWide && !kAlongDepth) {
-        const auto* from = reinterpret_cast<const float2*>(at_ + k * pitch_);
-        const float2 v = inside && rows_left_ > 0 ? __ldg(from) : float2{};
+      const bool inside = kWhole || k < depth_left;
+      const float* from = at_ + (kAlongDepth ? k : k * pitch_);
+      if constexpr (!kWide) {
+        values_[0][i] = inside ? __ldg(from) : 0,
+        values_[1][i] = inside ? __ldg(from + second_row_) : 0;
+      } else if constexpr (!kAlongDepth) {
+        const float2 v = inside ? __ldg(reinterpret_cast<const float2*>(from)) : float2{};
         values_[0][i] = v.x, values_[1][i] = v.y;
-        continue;
-      }
+      } else {
 #pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        const float* from = at_ + (kAlongDepth ? row * pitch_ + k : k * pitch_ + row);
-        if constexpr (!kWide) {
-          values_[row][i] = __uint_as_float(load_raw(from, inside && row < rows_left_));
-        } else if (i % 4 == 0) {
+        for (int row = 0; i % 4 == 0 && row < 2; ++row) {
           const float4 v =
-              inside && row < rows_left_ ? __ldg(reinterpret_cast<const float4*>(from)) : float4{};
+              inside ? __ldg(reinterpret_cast<const float4*>(from + row * second_row_)) : float4{};
           float* to = &values_[row][i / 4 * 4];
           to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;
         }
@@ -106,7 +106,7 @@ class SplitLoader {
 
   const float* at_;
   long long pitch_;
-  int rows_left_;
+  long long second_row_;
   float values_[2][8];
 };
 
@@ -159,6 +159,9 @@ struct SplitSums {
   }
 };
 
+// A barrier for the block, which its warps may reach at different places in the code.
+__forceinline__ void meet() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
 template <class Config>
 __forceinline__ void split_gemm(const SplitArguments& arguments) {
   constexpr int kTiles = kSplitTile / 16;
@@ -173,26 +176,40 @@ __forceinline__ void split_gemm(const SplitArguments& arguments) {
 
   SplitLoader<Config::kAAlongDepth, Config::kAWide> a(arguments.a, arguments.m, top, first_k);
   SplitLoader<Config::kBAlongDepth, Config::kBWide> b(arguments.b, arguments.n, left, first_k);
-  // A chunk is converted while the one before it is multiplied and the one after it travels.
-  const auto convert_and_load = [&](int slot, int next_k) {
-    SplitTile* tiles = shared_at<SplitTile>(0) + slot * 2 * kTiles;
-    a.template store<true>(tiles[warp]);
-    a.load(depth - next_k);
-    b.template store<false>(tiles[kTiles + warp]);
-    b.load(depth - next_k);
+  const auto load = [&](int k) {
+    if (k + kSplitChunk <= depth) {
+      a.template load<true>(0), b.template load<true>(0);
+    } else if (k < depth) {
+      a.template load<false>(depth - k), b.template load<false>(depth - k);
+    }
   };
-  a.load(depth);
-  b.load(depth);
-  convert_and_load(0, kSplitChunk);
+  const auto slot_of = [](int k) {
+    return shared_at<SplitTile>(0) + k / kSplitChunk % 2 * 2 * kTiles;
+  };
+  const auto convert = [&](int k) {
+    if (k >= depth) return;
+    a.template store<true>(slot_of(k)[warp]);
+    b.template store<false>(slot_of(k)[kTiles + warp]);
+  };
+  // Between two barriers, a chunk is multiplied and the next one converted. A scheduler's two warps
+  // take these in opposite order, so that both its pipes are busy: the late one is a chunk ahead.
+  const bool late = pinned_for_warp(warp >= 4);
+  const int ahead = late ? 2 * kSplitChunk : kSplitChunk;
+  load(0);
+  convert(0);
+  if (late) {
+    load(kSplitChunk);
+    meet();
+    convert(kSplitChunk);
+  }
   SplitSums result;
 #pragma unroll 1
-  for (int k = 0, slot = 0; k < depth; k += kSplitChunk, slot ^= 1) {
-    __syncthreads();
-    const SplitTile* tiles = shared_at<SplitTile>(0) + slot * 2 * kTiles;
-    // A scheduler's two warps take the two jobs in opposite order, so that both its pipes are busy.
-    if (warp >= 4) convert_and_load(slot ^ 1, k + 2 * kSplitChunk);
-    result.add(tiles + first_down, tiles + kTiles + first_across);
-    if (warp < 4) convert_and_load(slot ^ 1, k + 2 * kSplitChunk);
+  for (int k = 0; k < depth; k += kSplitChunk) {
+    if (!late) meet();
+    load(k + ahead);
+    result.add(slot_of(k) + first_down, slot_of(k) + kTiles + first_across);
+    if (late && k + kSplitChunk < depth) meet();
+    convert(k + ahead);
   }
 
 #pragma unroll

@@ -61,7 +61,7 @@ __forceinline__ void forward_stage(const StepArguments<ForwardChain>& arguments)
                                    Cell::kCellState ? seat.carried(1, s) : 0, unit.keep_of(s)};
     typename Unit::Inputs inputs{};
     typename Unit::Values values;
-    unit.fetch(inputs, 0, s);
+    unit.fetch(inputs, s);
 #pragma unroll
     for (int i = 0; !kThis.projects && i < kThis.first_saved; ++i) {
       values.unit.saved[i] = seat.carried(2 + i, s);
@@ -117,7 +117,7 @@ __forceinline__ void backward_stage(const StepArguments<BackwardChain>& argument
     constexpr cells::Phase kThis = Cell::phase(kPhase);
     typename Unit::Inputs inputs{};
     typename Unit::Values values;
-    unit.fetch(inputs, 0, s);
+    unit.fetch(inputs, s);
     const float returned = kPhase < kLast ? seat.template sum<float>(s, 0, K::kHidden) : 0;
     unit.template differentiate<kPhase>(carried, values, inputs, returned, s);
 #pragma unroll

@@ -30,15 +30,17 @@ template <class T, int kPitch = 0>
 class Cursor {
  public:
   __forceinline__ Cursor(const View& view, int step, int sequence, int unit)
-      : view_(view), at_(element_at<T>(view, step, sequence, unit)) {}
+      : view_(view), step_(view.step), at_(element_at<T>(view, step, sequence, unit)) {}
 
-  __forceinline__ void advance() { at_ += view_.step; }
-  __forceinline__ T* at(int sequences_on, int steps_on = 0) const {
-    return at_ + steps_on * view_.step + sequences_on * (kPitch > 0 ? kPitch : view_.sequence);
+  __forceinline__ long long step() const { return step_; }
+  __forceinline__ void advance() { at_ += step_; }
+  __forceinline__ T* at(int sequences_on) const {
+    return at_ + sequences_on * (kPitch > 0 ? kPitch : view_.sequence);
   }
 
  private:
   const View& view_;
+  long long step_;
   T* at_;
 };
 
@@ -55,7 +57,7 @@ class UnitBase {
                            int step)
       : chain_(chain),
         place_(place),
-        step_(step),
+        read_step_(step),
         flags_(chain.flags, step, place.first_sequence, 0),
         y_(chain.y, step, place.first_sequence, place.state),
         tape_(chain.tape, step, place.first_sequence, place.hidden) {
@@ -103,12 +105,12 @@ class UnitBase {
     __forceinline__ bool reset() const { return K::kMasked && (flags & kReset) != 0; }
   };
 
-  __forceinline__ void fetch_common(StepInputs& inputs, int lead, Sequence s) const {
+  __forceinline__ void fetch_common(StepInputs& inputs, Sequence s) const {
     if constexpr (K::kMasked) {
-      inputs.flags = load_raw(flags_.at(s.past_first, lead), s.present);
+      inputs.flags = load_raw(flags_.at(s.past_first), s.present, inputs.flags);
     }
     if constexpr (Cell::kAttention) {
-      inputs.attention = Any::fetch(chain_.attention, step_ + lead, s.index, 0, s.present);
+      inputs.attention = Any::fetch(chain_.attention, read_step_, s.index, 0, s.present);
     }
   }
 
@@ -118,27 +120,23 @@ class UnitBase {
       extras.attention = Any::value(chain_.attention, inputs.attention);
   }
 
-  // Neighbouring lanes have neighbouring units, so each need only ask for one of the planes.
-  template <int kPlanes, int kPitch>
-  __forceinline__ void warm_planes(const Element* first, Sequence s, unsigned lane) const {
-    constexpr int kSharers = 16 / sizeof(Element);
-#pragma unroll
-    for (int done = 0; done < kPlanes; done += kSharers) {
-      const int plane = done + lane % smaller(kSharers, kPlanes == 1 ? 1 : kPlanes <= 4 ? 4 : 8);
-      if (s.present && place_.has_hidden && plane < kPlanes) prefetch(first + plane * kPitch);
-    }
+  // Lanes that share 16 bytes of a plane each ask L2 for another plane, some steps on.
+  template <int kPlanes, int kPlanePitch, class Rows>
+  __forceinline__ void warm_planes(const Rows& rows, Sequence s) const {
+    const Element* first = rows.at(s.past_first) + warm_offset_;
+    prefetch(first, s.present && place_.has_hidden);
+    if constexpr (kPlanes > 4)
+      prefetch(first + (kPlanes - 4) * kPlanePitch, s.present && place_.has_hidden);
   }
-
-  __forceinline__ void advance_common() {
-    ++step_;
-    flags_.advance();
-    y_.advance();
-    tape_.advance();
+  template <int kPlanes, int kPlanePitch, class Rows>
+  __forceinline__ void aim_warming(const Rows& rows, int lead) {
+    warm_offset_ = pinned(lead * rows.step() + min(threadIdx.x % 4, kPlanes - 1) * kPlanePitch);
   }
 
   const ChainType& chain_;
   UnitPlace place_;
-  int step_;
+  int read_step_;
+  long long warm_offset_ = 0;
   Cursor<unsigned char> flags_;
   Cursor<Element> y_;
   Cursor<Element, kRow.tape> tape_;
@@ -152,7 +150,6 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
   using Base::kLast;
   using Base::kRow;
   using Base::place_;
-  using Base::step_;
   using Base::tape_;
   using Base::y_;
   using typename Base::Any;
@@ -176,6 +173,7 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
   __forceinline__ ForwardUnit(const ForwardChain& chain, const ChainLaunch& launch, UnitPlace place,
                               int step = 0)
       : Base(chain, launch, place, step),
+        write_step_(step),
         projected_(chain.x, step, place.first_sequence, place.hidden) {
 #pragma unroll
     for (int g = 0; g < Cell::kGates; ++g) {
@@ -186,27 +184,36 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
     }
   }
 
-  // Loads what the step `lead` steps from now needs.
-  __forceinline__ void fetch(Inputs& inputs, int lead, Sequence s) const {
-    Base::fetch_common(inputs, lead, s);
+  // Reads run ahead of writes, so each has its own `advance`.
+  __forceinline__ void fetch(Inputs& inputs, Sequence s) const {
+    Base::fetch_common(inputs, s);
     if (K::kTiling.input > 0) return;
-    const Element* row = projected_.at(s.past_first, lead);
+    const Element* row = projected_.at(s.past_first);
 #pragma unroll
     for (int g = 0; g < Cell::kGates; ++g) {
-      inputs.projected[g] = load_raw(row + g * K::kHidden, s.present && place_.has_hidden);
+      inputs.projected[g] =
+          load_raw(row + g * K::kHidden, s.present && place_.has_hidden, inputs.projected[g]);
     }
   }
 
-  __forceinline__ void warm(int lead, Sequence s, unsigned lane) const {
-    if constexpr (K::kTiling.input == 0) {
-      Base::template warm_planes<Cell::kGates, K::kHidden>(projected_.at(s.past_first, lead), s,
-                                                           lane);
-    }
+  __forceinline__ void start_warming(int lead) {
+    if constexpr (K::kTiling.input == 0)
+      Base::template aim_warming<Cell::kGates, K::kHidden>(projected_, lead);
+  }
+  __forceinline__ void warm(int /*lead*/, Sequence s) const {
+    if constexpr (K::kTiling.input == 0)
+      Base::template warm_planes<Cell::kGates, K::kHidden>(projected_, s);
   }
 
-  __forceinline__ void advance() {
-    Base::advance_common();
+  __forceinline__ void advance_reads() {
+    ++Base::read_step_;
+    Base::flags_.advance();
     projected_.advance();
+  }
+  __forceinline__ void advance_writes() {
+    ++write_step_;
+    y_.advance();
+    tape_.advance();
   }
 
   // The first phase's operand.
@@ -250,30 +257,30 @@ class ForwardUnit : public UnitBase<K, ForwardChain> {
   __forceinline__ void record(const Values& values, Sequence s) const {
     constexpr cells::Phase kThis = Cell::phase(kPhase);
     const auto shown = [&](float value) { return values.active ? value : 0; };
-    if (s.present && place_.has_state) {
-      if constexpr (kPhase == kLast) {
-        store(y_.at(s.past_first), shown(values.returned));
-      }
-      if constexpr (K::kTrain && kPhase == 0) {
-        store(tape_.at(s.past_first) + (place_.state - place_.hidden) + kRow.operand[0],
-              shown(values.unit.h));
-      }
+    const bool has_state = s.present && place_.has_state,
+               has_hidden = s.present && place_.has_hidden;
+    Element* tape = tape_.at(s.past_first);
+    if constexpr (kPhase == kLast)
+      store_global(y_.at(s.past_first), shown(values.returned), has_state);
+    if constexpr (K::kTrain && kPhase == 0) {
+      const int apart = Cell::phase(kLast).projects ? place_.state - place_.hidden : 0;
+      store_global(tape + apart + kRow.operand[0], shown(values.unit.h), has_state);
     }
-    if (kThis.projects || !s.present || !place_.has_hidden) return;
-    if constexpr (K::kTrain) {
-      Element* tape = tape_.at(s.past_first);
+    if constexpr (K::kTrain && !kThis.projects) {
 #pragma unroll
       for (int i = kThis.first_saved; i < kThis.first_saved + kThis.saved; ++i) {
-        store(tape + i * kRow.plane, values.unit.saved[i]);
+        store_global(tape + i * kRow.plane, values.unit.saved[i], has_hidden);
       }
-      if constexpr (kPhase < kLast) store(tape + kRow.operand[1], shown(values.returned));
+      if constexpr (kPhase < kLast)
+        store_global(tape + kRow.operand[1], shown(values.returned), has_hidden);
     }
-    if constexpr (K::kCells) {
-      Any::write(chain_.cells, step_, s.index, place_.hidden, shown(values.unit.c));
+    if (K::kCells && !kThis.projects && has_hidden) {
+      Any::write(chain_.cells, write_step_, s.index, place_.hidden, shown(values.unit.c));
     }
   }
 
  private:
+  int write_step_;
   Cursor<Element, kRow.extra_dgate> projected_;
   float bias_[Cell::kGates + 1] = {};
 };
@@ -285,7 +292,6 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
   using Base::kLast;
   using Base::kRow;
   using Base::place_;
-  using Base::step_;
   using Base::tape_;
   using Base::y_;
   using typename Base::Any;
@@ -306,33 +312,35 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
       : Base(chain, launch, place, step),
         dgates_(chain.dgates, step, place.first_sequence, place.hidden) {}
 
-  __forceinline__ void warm(int lead, Sequence s, unsigned lane) const {
-    // h follows the saved planes.
-    constexpr int kPlanes = Cell::kSaved + (Cell::kBackwardReadsState ? 1 : 0);
-    Base::template warm_planes<kPlanes, kRow.plane>(tape_.at(s.past_first, lead), s, lane);
-    if (s.present && place_.has_state && chain_.y.data != nullptr)
-      prefetch(y_.at(s.past_first, lead));
+  __forceinline__ void start_warming(int lead) {
+    Base::template aim_warming<kPlanes, kRow.plane>(tape_, lead);
+  }
+  __forceinline__ void warm(int lead, Sequence s) const {
+    Base::template warm_planes<kPlanes, kRow.plane>(tape_, s);
+    prefetch(y_.at(s.past_first) + lead * y_.step(), s.present && has_dy());
   }
 
-  __forceinline__ void advance() {
-    Base::advance_common();
-    dgates_.advance();
+  __forceinline__ void advance_reads() {
+    ++Base::read_step_;
+    Base::flags_.advance();
+    y_.advance();
+    tape_.advance();
   }
+  __forceinline__ void advance_writes() { dgates_.advance(); }
 
-  // Loads what the step `lead` steps from now needs.
-  __forceinline__ void fetch(Inputs& inputs, int lead, Sequence s) const {
-    Base::fetch_common(inputs, lead, s);
-    inputs.dy = load_raw(y_.at(s.past_first, lead),
-                         s.present && place_.has_state && chain_.y.data != nullptr);
+  // Reads run ahead of writes, so each has its own `advance`.
+  __forceinline__ void fetch(Inputs& inputs, Sequence s) const {
+    Base::fetch_common(inputs, s);
+    inputs.dy = load_raw(y_.at(s.past_first), s.present && has_dy(), inputs.dy);
     const bool wanted = s.present && place_.has_hidden;
-    const Element* tape = tape_.at(s.past_first, lead);
+    const Element* tape = tape_.at(s.past_first);
 #pragma unroll
     for (int i = 0; i < Cell::kSaved; ++i)
-      inputs.saved[i] = load_raw(tape + i * kRow.plane, wanted);
+      inputs.saved[i] = load_raw(tape + i * kRow.plane, wanted, inputs.saved[i]);
     if constexpr (Cell::kBackwardReadsState)
-      inputs.h_before = load_raw(tape + kRow.operand[0], wanted);
+      inputs.h_before = load_raw(tape + kRow.operand[0], wanted, inputs.h_before);
     if constexpr (K::kCells)
-      inputs.dcell = Any::fetch(chain_.cells, step_ + lead, s.index, place_.hidden, wanted);
+      inputs.dcell = Any::fetch(chain_.cells, Base::read_step_, s.index, place_.hidden, wanted);
   }
 
   // The gradient of the phase's `index`th product, once `differentiate` has run.
@@ -379,13 +387,14 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
   template <int kPhase>
   __forceinline__ void record(const Values& unit, Sequence s) const {
     constexpr bool kProjects = Cell::phase(kPhase).projects;
-    if (!s.present || !(kProjects ? place_.has_state : place_.has_hidden)) return;
+    const bool wanted = s.present && (kProjects ? place_.has_state : place_.has_hidden);
     Element* row = dgates_.at(s.past_first) + (kProjects ? place_.state - place_.hidden : 0);
     for_each_gradient<kPhase>([&](int index) {
-      store(row + (index < Cell::kGates ? index * K::kHidden : kRow.extra_dgate),
-            unit.dgate[index]);
+      store_global(row + (index < Cell::kGates ? index * K::kHidden : kRow.extra_dgate),
+                   unit.dgate[index], wanted);
     });
-    if constexpr (Cell::kAttention && kPhase == 0) store(row + kRow.dattention, unit.dattention);
+    if constexpr (Cell::kAttention && kPhase == 0)
+      store_global(row + kRow.dattention, unit.dattention, wanted);
   }
 
   // The thread's sums over all its sequences go into the row of one; the other rows get zeros.
@@ -408,6 +417,11 @@ class BackwardUnit : public UnitBase<K, BackwardChain> {
   }
 
  private:
+  // Of the tape, where h follows the saved values.
+  static constexpr int kPlanes = Cell::kSaved + (Cell::kBackwardReadsState ? 1 : 0);
+
+  __forceinline__ bool has_dy() const { return place_.has_state && chain_.y.data != nullptr; }
+
   // The entries of `dgate` that a phase sets.
   template <int kPhase, class Visit>
   static __forceinline__ void for_each_gradient(const Visit& visit) {
