@@ -174,7 +174,8 @@ def start_workers(
     options: argparse.Namespace, stack: ExitStack, report: Record
 ) -> tuple[list[Worker], list[Record]]:
     """Returns the workers that answer and the suite's rows, and notes the others in `report`."""
-    workers, rows = [], []
+    workers: list[Worker] = []
+    rows: list[Record] = []
     for name in ["rondo", *options.peers]:
         try:
             own = []

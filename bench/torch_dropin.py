@@ -104,7 +104,7 @@ def measure(row: Row, dtype: str, device: torch.device, seconds: float) -> Row:
     reference = make_module(row, device, torch.float32)
     for module in (rondo.torch.convert(ours), reference):
         module.load_state_dict(theirs.state_dict())
-    like = {"device": device, "dtype": DTYPES[dtype]}
+    like: dict[str, Any] = {"device": device, "dtype": DTYPES[dtype]}
     x = torch.randn(row["steps"], row["batch"], row["input"], **like)
     dy = torch.randn(row["steps"], row["batch"], row["directions"] * row["hidden"], **like) / 16
 
@@ -141,8 +141,8 @@ def cost_of_resets(device: torch.device, seconds: float) -> float:
 def cost_of_silence(seconds: float) -> float:
     """A state that decays into denormals on the CPU, over one that noise keeps alive."""
     module, noise = rondo.torch.LSTM(1, 32), torch.randn(48_100, 1, 1)
-    module.bias_ih_l0.zero_()[32:64] = 3
-    module.bias_hh_l0.zero_()
+    module.get_parameter("bias_ih_l0").zero_()[32:64] = 3
+    module.get_parameter("bias_hh_l0").zero_()
     silence = torch.cat((noise[:100], torch.zeros(48_000, 1, 1)))
     works = [lambda: module(silence), lambda: module(noise)]
     silent, noisy = median_times_us(works, torch.device("cpu"), seconds)

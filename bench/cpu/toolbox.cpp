@@ -123,6 +123,10 @@ bool compare_products(const Settings& settings, Json& report) {
   for (const int threads : settings.threads) {
     omp_set_num_threads(threads);
     openblas_set_num_threads(threads);
+    // This is also the warm-up, in which oneDNN generates its kernels.
+    std::vector<bool> agreements;
+    for (const Product& product : products)
+      agreements.push_back(contenders_agree(product, threads));
     const auto times_us = time_products(products, threads, settings.rounds);
     fmt::print(
         "\ngemm on {} thread(s), GFLOP/s: rondo, oneDNN, OpenBLAS ({}), rondo over the best\n",
@@ -139,7 +143,7 @@ bool compare_products(const Settings& settings, Json& report) {
         fmt::print(" {:7.1f}", gflops);
       }
       speedups.push_back(std::min(times_us[i][1], times_us[i][2]) / times_us[i][0]);
-      const bool same = contenders_agree(product, threads);
+      const bool same = agreements[i];
       agree = agree && same;
       fmt::print(" {:6.2f}{}\n", speedups.back(), same ? "" : "  DISAGREE");
       row["speedup"] = speedups.back();
