@@ -5,6 +5,7 @@ if(POLICY CMP0135)
 endif()
 # Lets the variables below set the options of a project that asks for an older CMake.
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
 
 # Fetches a GitHub release. Further arguments go to FetchContent_Declare.
 function(rondo_fetch name repository tag sha256)
