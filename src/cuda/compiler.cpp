@@ -112,7 +112,8 @@ class Entry {
       : binary{.cubin = {}, .report = {.name = source.name, .architecture = architecture}},
         text_(source.text()),
         options_{"--std=c++20", "--device-as-default-execution-space",
-                 "--gpu-architecture=" + architecture, "--ptxas-options=-v"} {
+                 "--gpu-architecture=" + architecture + (source.uses_own_instructions ? "a" : ""),
+                 "--ptxas-options=-v"} {
     const Nvrtc& api = nvrtc();
     if (!api.missing.empty()) fail("cuda: {}", api.missing);
     // NVRTC's own cache starts the driver, which a child process must not touch.

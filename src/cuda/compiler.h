@@ -16,6 +16,7 @@ struct KernelSource {
   std::string arguments;  // Their type.
   std::string config;     // The members of `Config`.
   int threads = 0;
+  bool uses_own_instructions = false;  // Of one architecture, such as sm_90a.
 
   std::string text() const;
 };

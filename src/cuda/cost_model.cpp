@@ -35,7 +35,7 @@ double library_clocks(const Task& task, const GpuLimits& limits, double rows, do
   const bool splits =
       task.precision == Precision::f32 && repays_splitting(limits, rows, depth, columns);
   if (splits) rows = std::ceil(rows / 128) * 128;
-  const double flops_per_clock = splits ? rates.half_flops_per_clock / 5.5
+  const double flops_per_clock = splits ? rates.half_flops_per_clock / 4.5
                                  : task.precision == Precision::f32 ? rates.f32_flops_per_clock
                                  : task.precision == Precision::tf32
                                      ? rates.half_flops_per_clock / 2.2
@@ -131,6 +131,10 @@ Counts count_step(const Task& task, const GpuLimits& limits, const Placed& place
     step.fma_step += tiling.arithmetic == Arithmetic::fma ? 1 : 0;
     step.warps += tiling.warps;
     step.rounds += g.rounds - 1;
+    // A warp that finishes units and also multiplies starts its product late.
+    if (p.warps() + g.unit_warps > tiling.warps)
+      step.busy_unit_warps += g.rounds * unit_accesses(task, tiling.input > 0);
+    step.crowded_scheduler += per_scheduler(g.unit_warps) - 1;
   }
   step.exact_step = task.precision == Precision::f32 ? 1 : 0;
   step.gates = unit_turns * (cell.gates + 1) / 5 * (1 + 0.3 * step.exact_step);
@@ -138,14 +142,21 @@ Counts count_step(const Task& task, const GpuLimits& limits, const Placed& place
   return step;
 }
 
+void count_library(const Task& task, const GpuLimits& limits, double calls, double rows,
+                   double depth, double columns, Counts& counts) {
+  const bool f32 = task.precision == Precision::f32;
+  counts.library_calls += calls;
+  counts.f32_library_calls += f32 && rows * depth * columns > 1e7 ? calls : 0;
+  (f32 ? counts.f32_library_clocks : counts.library_clocks) +=
+      calls * library_clocks(task, limits, rows, depth, columns);
+}
+
 void count_projection(const Task& task, const GpuLimits& limits, double steps, double launches,
                       Counts& counts) {
-  const double columns = task.info().gates * task.hidden;
-  const double later = task.layers - 1, calls = launches * task.directions;
-  counts.library_calls += calls * task.layers;
-  counts.library_clocks +=
-      calls * (library_clocks(task, limits, steps * task.batch, task.first_input, columns) +
-               later * library_clocks(task, limits, steps * task.batch, task.input, columns));
+  const double columns = task.info().gates * task.hidden, calls = launches * task.directions;
+  count_library(task, limits, calls, steps * task.batch, task.first_input, columns, counts);
+  count_library(task, limits, calls * (task.layers - 1), steps * task.batch, task.input, columns,
+                counts);
 }
 
 }  // namespace
@@ -194,7 +205,11 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
   const double streamed_bytes = step.streamed_kilobytes * 1024 * resident_blocks;
   if (streamed_bytes > 0.6 * limits.l2_bytes) counts.streamed_kilobytes *= 2;
   if (!task.backward && !folded) count_projection(task, limits, steps, chunks, counts);
-  if (task.backward && overlap_steps > 0) counts.library_calls += (chunks - 1) * (task.layers - 1);
+  if (task.backward && overlap_steps > 0) {
+    counts.library_calls += (chunks - 1) * (task.layers - 1);
+    counts.f32_library_calls +=
+        task.precision == Precision::f32 ? (chunks - 1) * (task.layers - 1) : 0;
+  }
   return counts;
 }
 
@@ -205,10 +220,9 @@ Counts count_stepwise_work(const Task& task, const GpuLimits& limits) {
   for (int p = 0; p < cell.phases; ++p) {
     const double rows = cell.phase[p].gates * (cell.phase[p].projects ? task.state : task.hidden);
     const double depth = p == 0 ? task.state : task.hidden;
-    counts.library_calls += 2 * steps;
-    counts.library_clocks +=
-        steps * (task.backward ? library_clocks(task, limits, task.batch, rows, depth)
-                               : library_clocks(task, limits, task.batch, depth, rows));
+    counts.stages += steps;
+    count_library(task, limits, steps, task.batch, task.backward ? rows : depth,
+                  task.backward ? depth : rows, counts);
   }
   counts.launches = task.layers * task.directions;
   counts.stage_clocks =

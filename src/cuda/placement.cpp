@@ -30,9 +30,8 @@ int unit_registers(const Task& task, const Tiling& tiling, const Geometry& g) {
   const int pointers =
       2 * (1 + (tiling.input > 0 ? 0 : 1) + (task.train ? 1 : 0) + (task.masked ? 1 : 0) +
            (cell.attention ? 1 : 0) + (task.cells ? 1 : 0));
-  const int each = 3 + (task.dropout ? 1 : 0) + tiling.ahead * step_inputs(task, tiling) +
-                   pointers + (cell.phases > 1 ? 4 : 0) +
-                   (task.backward && g.rounds <= 2 ? cell.gates : 0);
+  const int each = 3 + (task.dropout ? 1 : 0) + step_inputs(task, tiling) + pointers +
+                   (cell.phases > 1 ? 4 : 0) + (task.backward && g.rounds <= 2 ? cell.gates : 0);
   return 38 + (cell.peephole ? 6 : 0) + (cell.phases > 1 ? 8 : 0) + (tiling.input > 0 ? 10 : 0) +
          g.rounds * each;
 }
@@ -65,7 +64,11 @@ int product_registers(const Tiling& tiling, const ProductGeometry& p) {
 
 std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, Tiling tiling) {
   const LayerShape shape = task.shape();
-  tiling.input_slots = tiling.input == 0 ? 0 : task.steps <= 2 || tiling.tier == Tier::grid ? 2 : 4;
+  const bool single_step = tiling.tier == Tier::block && tiling.blocks > 1;
+  tiling.input_slots = tiling.input == 0                              ? 0
+                       : single_step                                  ? 1
+                       : task.steps <= 2 || tiling.tier == Tier::grid ? 2
+                                                                      : 4;
   Geometry g = geometry(shape, tiling);
   if (g.lanes > tiling.warps * 32 || g.rounds > kMaxRounds ||
       g.shared_bytes > limits.shared_bytes) {
@@ -79,10 +82,6 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     }
     tiles += p.tiles_each * p.chunks_each;
   }
-  // A load from L2 can take most of a short step.
-  const bool waits_little = step_inputs(task, tiling) == 0 || tiling.tier == Tier::grid ||
-                            g.rounds > 2 || task.steps <= 2;
-  tiling.ahead = waits_little ? 1 : 2;
 
   const int limit = register_limit(tiling.warps), for_units = unit_registers(task, tiling, g);
   const bool all_held = 8 * tiles + for_units + 48 <= limit;

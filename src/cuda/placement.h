@@ -13,7 +13,7 @@ struct Placed {
   int registers = 0;  // A thread's, estimated.
 };
 
-// `tiling` has everything set but `ahead`, `input_slots` and the products' fields after `splits`.
+// `tiling` has everything set but  `input_slots` and the products' fields after `splits`.
 // Nothing if it does not fit.
 std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, Tiling tiling);
 

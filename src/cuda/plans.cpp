@@ -93,7 +93,7 @@ std::vector<CompileJob> jobs_of(const Workload& workload, const CompileOptions& 
   const GpuLimits limits = limits_for(gpu, choice);
   const auto rows = static_cast<double>(workload.steps * workload.batch);
   const auto widest = static_cast<double>(std::max(workload.spec.input, workload.spec.hidden));
-  if (workload.precision == Precision::f32 &&
+  if (workload.precision == Precision::f32 && architecture == "sm_90" &&
       repays_splitting(limits, rows, widest,
                        static_cast<double>(workload.spec.gates() * workload.spec.hidden))) {
     // The usual layouts of the projection, and of the two gradients.

@@ -11,9 +11,9 @@ std::string tiling_text(const Tiling& t) {
     products += fmt::format("{{{}, {}, {}, {}, {}}}, ", p.splits, p.pass, p.fetch, p.in_registers,
                             p.in_shared);
   }
-  return fmt::format("{{{}, Tier({}), Arithmetic({}), {}, {}, {}, {}, {}, {}, {}, {{{}}}}}",
-                     t.backward, static_cast<int>(t.tier), static_cast<int>(t.arithmetic), t.blocks,
-                     t.warps, t.tile, t.input, t.input_slots, t.ahead, t.chains, products);
+  return fmt::format("{{{}, Tier({}), Arithmetic({}), {}, {}, {}, {}, {}, {}, {{{}}}}}", t.backward,
+                     static_cast<int>(t.tier), static_cast<int>(t.arithmetic), t.blocks, t.warps,
+                     t.tile, t.input, t.input_slots, t.chains, products);
 }
 
 }  // namespace
@@ -83,7 +83,8 @@ KernelSource split_source(const SplitLayout& layout) {
           fmt::format("  static constexpr bool kAAlongDepth = {}, kAWide = {}, kBAlongDepth = {}, "
                       "kBWide = {}, kCWide = {};\n",
                       layout[0], layout[1], layout[2], layout[3], layout[4]),
-          kSplitThreads};
+          kSplitThreads,
+          true};
 }
 
 }  // namespace rondo::cuda

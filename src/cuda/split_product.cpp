@@ -44,9 +44,7 @@ int64_t count_parts(int64_t tiles, int64_t k, int multiprocessors) {
 }  // namespace
 
 bool repays_splitting(const GpuLimits& limits, double m, double k, double n) {
-  const GpuRates rates = rates_of(limits);
-  const bool fast_tensor_cores = rates.half_flops_per_clock > 10 * rates.f32_flops_per_clock;
-  return fast_tensor_cores && m * k * n >= 1e8 && std::min({m, k, n}) >= 24;
+  return limits.architecture == 90 && m * k * n >= 1e8 && std::min({m, k, n}) >= 24;
 }
 
 void split_product(Call& call, const Gemm& gemm) {

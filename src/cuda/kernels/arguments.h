@@ -72,7 +72,7 @@ struct SumArguments {
 constexpr int kSplitTile = 128;
 constexpr int kSplitChunk = 32;
 constexpr int kSplitThreads = 256;
-constexpr int kSplitSharedBytes = 67584;
+constexpr int kSplitSharedBytes = 83968;
 
 // c [part, m, n] = alpha * a [m, k] * b [n, k]^T + beta * c, where a part has `k_each` of the
 // depth.

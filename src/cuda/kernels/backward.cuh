@@ -77,7 +77,7 @@ __forceinline__ void backward_chain(
     };
     const auto move_on = [&] {
       if constexpr (Seat<K>::kDefersStores) seat.for_each_round(record);
-      if constexpr (kPhase == 0) unit.advance_writes(), inputs.pop(step);
+      if constexpr (kPhase == 0) unit.advance_writes();
     };
     seat.if_seated([&] {
       seat.for_each_round([&](int round) {
@@ -92,7 +92,9 @@ __forceinline__ void backward_chain(
       });
     });
     __syncthreads();
+    if constexpr (kPhase == 0) seat.if_seated([&] { inputs.pop(step); });
     phase.product.run(step, phase.operand, phase.reduction);
+    __syncwarp();  // Or ptxas would send last.
     seat.if_seated(move_on);
     phase.reduction.wait(step);
     seat.if_seated([&] {

@@ -113,52 +113,71 @@ class Broadcast {
 
   __forceinline__ Broadcast(Group<K>& group, const Seat<K>& seat)
       : group_(group), rounds_(seat.rounds_passed(P.operand_units)) {
-    const int lane = K::kTier == Tier::block ? 0 : seat.unit() % K::kValues;
-    const int at =
-        K::operand_offset(seat.in_tile(), seat.rank() * P.operand_units + seat.unit() - lane);
+    const int at = P.operand_at +
+                   K::operand_offset(seat.in_tile(), seat.rank() * P.operand_units + seat.unit());
     if constexpr (K::kTier == Tier::block) {
-      to_ = pinned_shared(P.operand_at + at);
-    } else if constexpr (K::kTier == Tier::grid) {
-      to_ = group.pinned_mailbox(P.mailbox_at + at);
+      to_ = pinned_shared(at);
+      return;
+    }
+    // Neighbouring lanes send neighbouring granules to one peer, so that they travel together.
+    const int first_peer = threadIdx.x % 32 / kGranules;
+    source_ = pinned(static_cast<int>(threadIdx.x % kGranules * K::kValues));
+    at_ = __shfl_sync(~0U, at, source_);
+    rounds_ = __shfl_sync(~0U, rounds_, source_);
+    if constexpr (K::kTier == Tier::grid) {
+      to_ = group.pinned_mailbox(P.mailbox_at + (at_ - P.operand_at));
       from_ = group.pinned_mailbox(P.mailbox_at + Place::operand_start());
-      rounds_ = pinned(lane == 0 ? rounds_ : 0);
+      rounds_ = pinned(first_peer == 0 ? rounds_ : 0);
       if (P.exchanged_bytes != P.operand_bytes)
         values_left_ = pinned(P.depth - static_cast<int>(Place::first_value(0)));
-    } else {
-      // The lanes that made a granule share its peers.
-      at_ = pinned(P.operand_at + at);
+    } else if constexpr (K::kTier == Tier::cluster) {
 #pragma unroll
       for (int i = 0; i < kPeersEach; ++i) {
-        peers_[i] = pinned(static_cast<int>(
-            address_in_block(shared_address(0), min(i * K::kValues + lane, K::kBlocks - 1))));
+        peers_[i] = pinned(static_cast<int>(address_in_block(
+            shared_address(0), min(i * kPeersAtOnce + first_peer, K::kBlocks - 1))));
       }
-      last_peer_rounds_ = K::kBlocks % K::kValues == 0
-                              ? rounds_
-                              : pinned(lane < K::kBlocks % K::kValues ? rounds_ : 0);
+      peers_left_ = pinned(K::kBlocks - first_peer);
     }
   }
 
   // Whole warps call this.
-  __forceinline__ void send(int step, int round, float value) const {
-    const int at = round * K::kGeometry.side_by_side * Place::kSequenceBytes + slot_bytes(step);
-    Raw word = K::to_word(value);
-    if constexpr (K::kTier == Tier::block) {
-      if (round < rounds_) store_raw(reinterpret_cast<typename K::Word*>(to_ + at), word);
-    } else {
-      constexpr int kApart = K::kValues / 4;
-      if constexpr (kApart == 2) word = __byte_perm(word, __shfl_down_sync(~0U, word, 1), 0x5410);
-      const auto from = [&](int i) { return __shfl_sync(~0U, word, i * kApart, K::kValues); };
-      if constexpr (K::kTier == Tier::grid) {
-        post(to_ + at, uint4{group_.tagged(word, step), from(1), from(2), from(3)},
-             round < rounds_);
+  __forceinline__ void send(int step, const float (&values)[Seat<K>::kRounds]) const {
+    const auto offset = [&](int round) {
+      return round * G.side_by_side * Place::kSequenceBytes + slot_bytes(step);
+    };
+    uint4 granules[Seat<K>::kRounds];
+    Seat<K>::for_each_round([&](int round) {
+      Raw word = K::to_word(values[round]);
+      if constexpr (K::kTier == Tier::block) {
+        if (round < rounds_)
+          store_raw(reinterpret_cast<typename K::Word*>(to_ + offset(round)), word);
       } else {
-        const uint4 granule{from(0), from(1), from(2), from(3)};
-#pragma unroll
-        for (int i = 0; i < kPeersEach; ++i) {
-          push(peers_[i] + at_ + at, granule, peers_[i] + group_.barrier_at(kPhase, step),
-               round < (i == kPeersEach - 1 ? last_peer_rounds_ : rounds_));
-        }
+        constexpr int kApart = K::kValues / 4;
+        if constexpr (kApart == 2) word = __byte_perm(word, __shfl_down_sync(~0U, word, 1), 0x5410);
+        const auto from = [&](int i) { return __shfl_sync(~0U, word, source_ + i * kApart); };
+        granules[round] = {from(0), from(1), from(2), from(3)};
       }
+    });
+    if constexpr (K::kTier == Tier::grid) {
+      Seat<K>::for_each_round([&](int round) {
+        granules[round].x = group_.tagged(granules[round].x, step);
+        post(to_ + offset(round), granules[round], round < rounds_);
+      });
+    } else if constexpr (K::kTier == Tier::cluster) {
+      const auto push_to = [&](int first, int last) {
+        if (!kAllSend && rounds_ == 0) return;
+        Seat<K>::for_each_round([&](int round) {
+          if ((round + 1) * G.side_by_side > K::kTile && round >= rounds_) return;
+#pragma unroll
+          for (int i = first; i < last; ++i) {
+            push(peers_[i] + at_ + offset(round), granules[round],
+                 peers_[i] + group_.barrier_at(kPhase, step));
+          }
+        });
+      };
+      constexpr int kWhole = K::kBlocks / kPeersAtOnce;
+      push_to(0, kWhole);
+      if (kWhole < kPeersEach && kWhole * kPeersAtOnce < peers_left_) push_to(kWhole, kPeersEach);
     }
   }
 
@@ -188,8 +207,15 @@ class Broadcast {
 
  private:
   using Place = Lane<K, kPhase>;
+  static constexpr Geometry G = K::kGeometry;
+  static constexpr int kSeated = G.side_by_side * G.lanes;
+  // Of a warp in a round.
+  static constexpr int kGranules = (kSeated > 16 ? 32 : kSeated > 8 ? 16 : 8) / K::kValues;
+  static constexpr bool kAllSend =
+      kSeated % (kGranules * K::kValues) == 0 && P.operand_units == G.lanes;
+  static constexpr int kPeersAtOnce = 32 / kGranules;
   static constexpr int kPeersEach =
-      K::kTier == Tier::cluster ? ceil_div(K::kBlocks, K::kValues) : 1;
+      K::kTier == Tier::cluster ? ceil_div(K::kBlocks, kPeersAtOnce) : 1;
 
   static __forceinline__ int slot_bytes(int step) {
     return K::kTier == Tier::block ? 0 : (step & 1) * P.operand_bytes;
@@ -202,7 +228,7 @@ class Broadcast {
   const char* from_;
   int values_left_ = 0;
   unsigned at_, peers_[kPeersEach];
-  int last_peer_rounds_;
+  int source_, peers_left_;
 };
 
 // Backward: every block has a partial sum for every unit, and sends each to the unit's owner.
@@ -226,13 +252,16 @@ class Reduction {
 #pragma unroll
       for (int tile = 0; tile < P.tiles_each; ++tile) {
         const unsigned owner = min(row_of(tile) / P.operand_units, K::kBlocks - 1);
-        const int at =
-            ((source * K::kTile + sequence) * P.operand_units + row_of(tile) % P.operand_units) * 4;
+        const unsigned row = row_of(tile) % P.operand_units;
         if constexpr (K::kTier == Tier::grid) {
+          // As in shared memory, without the padding.
+          const int at = 4 * (source * K::kTile * P.operand_units +
+                              (Place::kFma ? row : (row / 4 * K::kTile + sequence) * 4));
           to_[tile] = pinned(static_cast<int>(owner * P.exchanged_bytes + at));
         } else {
           const unsigned base = address_in_block(shared_address(0), owner);
-          to_[tile] = pinned(static_cast<int>(base + P.sums_at + at));
+          to_[tile] = pinned(static_cast<int>(base + P.sums_at + source * (P.sums_bytes / P.parts) +
+                                              4 * P.sum_offset(sequence, row)));
           barriers_[tile] = pinned(static_cast<int>(base));
         }
       }
@@ -242,26 +271,24 @@ class Reduction {
     }
   }
 
-  __forceinline__ void put(int step, int tile, int column, float sum) const {
+  template <class Sum>
+  __forceinline__ void put(int step, int first_column,
+                           const Sum (&sums)[P.pass][P.tiles_each]) const {
     if constexpr (K::kTier == Tier::block) {
-      sums_.put(step, tile, column, sum);
+      sums_.put(step, first_column, sums);
     } else {
-      const unsigned word = __float_as_uint(sum);
-      send(step, tile, column, K::kTier == Tier::grid ? group_.tagged(word, step) : word);
-    }
-  }
-
-  __forceinline__ void put(int step, int tile, int column, float4 v) const {
-    if constexpr (K::kTier == Tier::block) {
-      sums_.put(step, tile, column, v);
-    } else {
-      const bool odd = odd_ != 0;
-      const float a = __shfl_xor_sync(~0U, odd ? v.x : v.y, 4);
-      const float b = __shfl_xor_sync(~0U, odd ? v.z : v.w, 4);
-      uint4 granule{__float_as_uint(odd ? a : v.x), __float_as_uint(odd ? b : v.z),
-                    __float_as_uint(odd ? v.y : a), __float_as_uint(odd ? v.w : b)};
-      if constexpr (K::kTier == Tier::grid) granule.x = group_.tagged(granule.x, step);
-      send(step, tile, column * 8, granule);
+      decltype(message(step, Sum())) messages[P.pass][P.tiles_each];
+#pragma unroll
+      for (int i = 0; i < P.pass * P.tiles_each; ++i) {
+        messages[i / P.tiles_each][i % P.tiles_each] =
+            message(step, sums[i / P.tiles_each][i % P.tiles_each]);
+      }
+      if (K::kTier == Tier::cluster && !kAllSend && sequences_ <= 0) return;
+#pragma unroll
+      for (int i = 0; i < P.pass * P.tiles_each; ++i) {
+        send(step, i % P.tiles_each, (first_column + i / P.tiles_each) * Place::kColumnSequences,
+             messages[i / P.tiles_each][i % P.tiles_each]);
+      }
     }
   }
 
@@ -280,22 +307,36 @@ class Reduction {
  private:
   using Place = Lane<K, kPhase>;
   static constexpr int kSources = K::kBlocks * P.splits;
+  static constexpr bool kAllSend = !Place::kFma && K::kTile % 8 == 0;
 
   static __forceinline__ unsigned mailbox_slot(int step) {
     return (step & 1) * K::kBlocks * P.exchanged_bytes;
   }
 
-  template <class Value>
-  __forceinline__ void send(int step, int tile, int sequence, Value value) const {
-    const bool wanted =
-        (P.row_warps * P.tiles_each * kTileRows == P.rows || tile * kTileRows < rows_) &&
-        ((!Place::kFma && K::kTile % 8 == 0) || sequence < sequences_);
-    const unsigned to = to_[tile] + sequence * P.operand_units * 4;
+  __forceinline__ unsigned message(int step, float sum) const {
+    return K::kTier == Tier::grid ? group_.tagged(__float_as_uint(sum), step)
+                                  : __float_as_uint(sum);
+  }
+
+  __forceinline__ uint4 message(int step, float4 v) const {
+    const bool odd = odd_ != 0;
+    const float a = __shfl_xor_sync(~0U, odd ? v.x : v.y, 4);
+    const float b = __shfl_xor_sync(~0U, odd ? v.z : v.w, 4);
+    return {message(step, odd ? a : v.x), __float_as_uint(odd ? b : v.z),
+            __float_as_uint(odd ? v.y : a), __float_as_uint(odd ? v.w : b)};
+  }
+
+  template <class Message>
+  __forceinline__ void send(int step, int tile, int sequence, Message message) const {
+    const bool has_row = ((P.row_warps - 1) * P.tiles_each + tile + 1) * kTileRows <= P.rows ||
+                         tile * kTileRows < rows_;
+    const unsigned to = to_[tile] + sequence * P.sums_pitch * 4;
     if constexpr (K::kTier == Tier::grid) {
-      post(inboxes_ + (to + mailbox_slot(step)), value, wanted);
-    } else {
-      push(to + sums_.slot_bytes(step), value, barriers_[tile] + group_.barrier_at(kPhase, step),
-           wanted);
+      post(inboxes_ + (to + mailbox_slot(step)), message,
+           has_row && (kAllSend || sequence < sequences_));
+    } else if (has_row &&
+               (Place::kFma || K::kTile < 8 || K::kTile % 8 == 0 || sequence < sequences_)) {
+      push(to + sums_.slot_bytes(step), message, barriers_[tile] + group_.barrier_at(kPhase, step));
     }
   }
 
@@ -325,7 +366,9 @@ class Reduction {
           sum.z += __uint_as_float(v.z), sum.w += __uint_as_float(v.w);
         }
       }
-      if (has_item) shared_at<float4>(P.sums_at)[item] = sum;
+      const unsigned padding =
+          Place::kFma || K::kTile % 2 != 0 ? 0 : static_cast<unsigned>(item) / K::kTile;
+      if (has_item) shared_at<float4>(P.sums_at)[item + padding] = sum;
     }
   }
 

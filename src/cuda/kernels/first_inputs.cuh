@@ -27,12 +27,13 @@ class FoldedInput {
 
   // Before the barrier after which step 0, or the next step, is multiplied.
   __forceinline__ void wait_for_first() const { wait_for_copies<kSlots - 1>(); }
-  __forceinline__ void wait_for_next() const { wait_for_copies<kSlots - 2>(); }
+  __forceinline__ void wait_for_next() const { wait_for_copies<larger(kSlots - 2, 0)>(); }
 
   __forceinline__ void multiply(int step) const { product_.run(step, operand_, sums_); }
 
   // After the barrier of `step`, whose own input is no longer needed.
   __forceinline__ void advance(int step) {
+    if constexpr (K::kSingleStep) return;
     if (step + 1 < steps_) multiply(step + 1);
     copy(step + kSlots);
   }
@@ -102,42 +103,33 @@ __forceinline__ void load_whole_state(const Chain& chain, const Seat<K>& seat) {
       K::kState % K::kValues == 0 && !K::kDropout && h.unit == 1 && h.data != nullptr &&
       Any::is_wide(h) == (sizeof(Word) == 4) &&
       (reinterpret_cast<long long>(h.data) | h.sequence * sizeof(Word)) % kGranuleBytes == 0;
-  const auto for_each_granule = [&](const auto& read) {
-#pragma unroll 4
-    for (int first = 0; first < kItems; first += K::kThreads) {
-      const unsigned item = first + threadIdx.x, k = item % kInRow * K::kValues;
-      const int sequence = seat.first_sequence + item / kInRow;
-      const bool present = item / kInRow < seat.sequences;
-      const uint4 granule = read(sequence, k, present);
-      if (present)
-        *shared_at<uint4>(K::kGeometry.product[0].operand_at +
-                          K::operand_offset(item / kInRow, k)) = granule;
+#pragma unroll 2
+  for (int first = 0; first < (h.data != nullptr ? kItems : 0); first += K::kThreads) {
+    const unsigned item = first + threadIdx.x, k = item % kInRow * K::kValues;
+    const int sequence = seat.first_sequence + item / kInRow;
+    const int at = K::kGeometry.product[0].operand_at + K::operand_offset(item / kInRow, k);
+    const bool present = item / kInRow < seat.sequences;
+#if __CUDA_ARCH__ >= 800
+    if (whole_granules) {
+      copy_async(shared_address(at), element_at<Word>(h, 0, sequence, 0) + k, kGranuleBytes,
+                 present);
+      continue;
     }
-  };
-  if (whole_granules) {
-    for_each_granule([&](int sequence, int k, bool present) {
-      const uint4 v = present
-                          ? *reinterpret_cast<const uint4*>(element_at<Word>(h, 0, sequence, 0) + k)
-                          : uint4{};
-      if constexpr (K::kArithmetic != Arithmetic::tf32)
-        return v;
-      else
-        return uint4{round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z),
-                     round_to_tf32(v.w)};
-    });
-  } else if (h.data != nullptr) {
-    for_each_granule([&](int sequence, int k, bool present) {
-      unsigned words[4] = {};
+#endif
+    unsigned words[4] = {};
 #pragma unroll
-      for (int i = 0; i < K::kValues; ++i) {
-        const bool wanted = present && k + i < K::kState;
-        float value = Any::read(h, sequence, k + i, wanted);
-        if (K::kDropout && wanted) value *= *element_at<float>(chain.keep, 0, sequence, k + i);
-        words[i * 4 / K::kValues] |= K::to_word(value) << (K::kValues == 8 ? i % 2 * 16 : 0);
-      }
-      return uint4{words[0], words[1], words[2], words[3]};
-    });
+    for (int i = 0; i < K::kValues; ++i) {
+      const bool wanted = present && k + i < K::kState;
+      float value = Any::read(h, sequence, k + i, wanted);
+      if (K::kDropout && wanted) value *= *element_at<float>(chain.keep, 0, sequence, k + i);
+      words[i * 4 / K::kValues] |= K::to_word(value) << (K::kValues == 8 ? i % 2 * 16 : 0);
+    }
+    if (present) *shared_at<uint4>(at) = {words[0], words[1], words[2], words[3]};
   }
+#if __CUDA_ARCH__ >= 800
+  end_copy_group();
+  wait_for_copies<0>();
+#endif
 }
 
 }  // namespace rondo::cuda

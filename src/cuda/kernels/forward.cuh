@@ -56,10 +56,9 @@ __forceinline__ void forward_chain(
   if constexpr (K::kSingleStep) {
     load_whole_state<K>(chain, seat);
   } else {
-    seat.if_seated([&] {
-      seat.for_each_round(
-          [&](int round) { first.operand.send(0, round, unit.fed(carried[round])); });
-    });
+    float fed[kRounds];
+    seat.for_each_round([&](int round) { fed[round] = unit.fed(carried[round]); });
+    seat.if_seated([&] { first.operand.send(0, fed); });
   }
   input.wait_for_first();
   __syncthreads();
@@ -93,11 +92,11 @@ __forceinline__ void forward_chain(
             });
         if (!Seat<K>::kDefersStores) record(round);
       });
-      if ((K::kTier == Tier::block && !K::kSingleStep) || next_step < steps) {
-        seat.for_each_round(
-            [&](int round) { next.operand.send(next_step, round, results[round]); });
+      if constexpr (!K::kSingleStep) next.operand.send(next_step, results);
+      if constexpr (!kMeetsAgain) {
+        __syncwarp();  // Or ptxas would send last.
+        move_on();
       }
-      if constexpr (!kMeetsAgain) move_on();
     });
     // In a block, warps that finish no unit multiply the input meanwhile.
     constexpr bool kInputFirst = K::kTier == Tier::block;
@@ -119,6 +118,7 @@ __forceinline__ void forward_chain(
   }
 
   seat.for_each_round([&](int round) { unit.store_state(seat.sequence(round), carried[round]); });
+  first.operand.wait(steps);  // The last step sends too, which spares every step a branch.
   group.end();
 }
 

@@ -45,7 +45,7 @@ struct Tiling {
   int tile = 1;
   int input = 0;  // The widest input whose projection is folded in, or 0.
   int input_slots = 0;
-  int ahead = 1;   // Steps whose inputs are in registers: 1 or 2.
+
   int chains = 1;  // In a launch, at most.
   ProductTiling product[kProducts] = {};
 };
@@ -72,10 +72,11 @@ struct ProductGeometry : ProductTiling {
   // The operand is [slots, chunk, sequence, 4] granules.
   int operand_slots = 0;
   int operand_bytes = 0;
-  // The sums are [slots, parts, sequence, pitch] floats.
+  // The sums are floats of [slots, parts], then a sequence's row at `sum_offset`.
   int sums_slots = 0;
   int parts = 0;
-  int sums_pitch = 0;
+  int sums_pitch = 0;    // From a sequence to the next,
+  int sums_granule = 4;  // and from four rows to the next four.
   int sums_bytes = 0;
   int exchanged_bytes = 0;  // What a block receives each step.
   int weights_at = 0;       // Offsets in shared memory,
@@ -83,6 +84,9 @@ struct ProductGeometry : ProductTiling {
   int sums_at = 0;
   int mailbox_at = 0;  // and in the group's mailbox.
 
+  constexpr int sum_offset(unsigned sequence, unsigned row) const {
+    return sequence * sums_pitch + (sums_granule == 4 ? row : row / 4 * sums_granule + row % 4);
+  }
   constexpr int warps() const { return row_warps * splits; }
   constexpr int streamed() const { return chunks_each - in_registers - in_shared; }
 };
@@ -130,15 +134,19 @@ constexpr ProductGeometry product_geometry(const LayerShape& shape, const Tiling
     p.parts = tiling.tier == Tier::cluster
                   ? sources
                   : smaller(larger(tiling.warps * 32 / granules, 1), smaller(sources, 16));
-    p.sums_pitch = p.operand_units;
+    // Neighbouring lanes send neighbouring granules, which then travel together. An odd pitch
+    // spreads the readers over the banks.
+    p.sums_pitch = fma ? p.operand_units : 4;
+    p.sums_granule = fma ? 4 : (tiling.tile | 1) * 4;
+    p.sums_bytes = p.parts * p.operand_units * (fma ? tiling.tile : tiling.tile | 1) * 4;
     p.exchanged_bytes = sources * granules * kGranuleBytes;
   } else {
     p.parts = p.splits;
     p.sums_pitch =
         p.row_warps * p.tiles_each * kTileRows + 4;  // Spreads a warp's stores over the banks.
     p.exchanged_bytes = all * tiling.tile * kGranuleBytes / granule_values(tiling.arithmetic);
+    p.sums_bytes = p.parts * tiling.tile * p.sums_pitch * 4;
   }
-  p.sums_bytes = p.parts * tiling.tile * p.sums_pitch * 4;
   return p;
 }
 

@@ -123,9 +123,9 @@ class Product {
     }
   }
 
-  // Calls `sink.put(step, tile, column, sums)` from every lane. In FMA form it is the sum of row
-  // `row(tile) + quad % 2`. In tensor-core form it is rows `row(tile)` + {0, 1} of the column's
-  // sequences 2 * quad + {0, 1}, as (x, y; z, w). Rows and sequences may be past the end.
+  // Calls `sink.put(step, first_column, sums [pass, tiles])` from every lane. In FMA form a sum is
+  // of row `row(tile) + quad % 2`. In tensor-core form it is of rows `row(tile)` + {0, 1} of the
+  // column's sequences 2 * quad + {0, 1}, as (x, y; z, w). Rows and sequences may be past the end.
   template <class Operand, class Sink>
   __forceinline__ void run(int step, Operand& operand, const Sink& sink) const {
     if (!takes_part_) return;
@@ -133,6 +133,7 @@ class Product {
     for (int first = 0; first < P.columns; first += P.pass) {
       Sums sums[P.tiles_each][P.pass] = {};
       run_chunks<0>(step, operand, first, sums);
+      typename Choose<kFma, float, float4>::Type totals[P.pass][P.tiles_each];
 #pragma unroll
       for (int tile = 0; tile < P.tiles_each; ++tile) {
 #pragma unroll
@@ -142,12 +143,13 @@ class Product {
             const float top = total.x + total.y, low = total.z + total.w;
             const float sum =
                 (odd_ != 0 ? low : top) + __shfl_xor_sync(~0U, odd_ != 0 ? top : low, 1);
-            sink.put(step, tile, first + column, sum + __shfl_xor_sync(~0U, sum, 2));
+            totals[column][tile] = sum + __shfl_xor_sync(~0U, sum, 2);
           } else {
-            sink.put(step, tile, first + column, total);
+            totals[column][tile] = total;
           }
         }
       }
+      sink.put(step, first, totals);
     }
   }
 
@@ -229,7 +231,9 @@ class Product {
     constexpr int kChunks = smaller(P.fetch, P.chunks_each - kFirst);
     uint4 granules[kChunks * P.pass];
     operand.fetch(granules, step, kFirst, first_column);
-    if constexpr (kIndex == kInputProduct && K::kArithmetic == Arithmetic::tf32) {
+    // These operands are copied as they are.
+    if constexpr ((kIndex == kInputProduct || K::kSingleStep) &&
+                  K::kArithmetic == Arithmetic::tf32) {
 #pragma unroll
       for (uint4& v : granules) {
         v = {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};

@@ -117,17 +117,19 @@ __forceinline__ void wait_for_phase(unsigned barrier, int parity) {
       "r"(parity)
       : "memory");
 }
-__forceinline__ void push(unsigned to, uint4 v, unsigned barrier, bool wanted) {
-  asm volatile(RONDO_IF(6) "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
-               "[%0], {%1,%2,%3,%4}, [%5]; }" ::"r"(to),
-               "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(barrier), "r"(int{wanted})
-               : "memory");
+// These cannot take a predicate, and each branch around one costs some 40 clocks.
+__forceinline__ void push(unsigned to, uint4 v, unsigned barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+      "[%0], {%1,%2,%3,%4}, [%5];" ::"r"(to),
+      "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(barrier)
+      : "memory");
 }
-__forceinline__ void push(unsigned to, unsigned v, unsigned barrier, bool wanted) {
-  asm volatile(RONDO_IF(3) "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 "
-               "[%0], %1, [%2]; }" ::"r"(to),
-               "r"(v), "r"(barrier), "r"(int{wanted})
-               : "memory");
+__forceinline__ void push(unsigned to, unsigned v, unsigned barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
+      "r"(v), "r"(barrier)
+      : "memory");
 }
 __forceinline__ void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 __forceinline__ void arrive_in_cluster_unordered() {

@@ -80,18 +80,30 @@ class LocalSums {
   static constexpr ProductGeometry P = K::kGeometry.product[kIndex];
   static constexpr int kUnits = K::kTiling.backward ? P.operand_units : P.gate_units;
 
-  __forceinline__ void put(int step, int tile, int column, float sum) const {
-    slot(to_, step)[column * P.sums_pitch + tile * kTileRows] = sum;
-  }
-  __forceinline__ void put(int step, int tile, int column, float4 sums) const {
-    float* to = slot(to_, step) + column * 8 * P.sums_pitch + tile * kTileRows;
-    const auto has = [&](int i) { return K::kTile % 8 == 0 || column * 8 + i < sequences_; };
-    if (has(0)) *reinterpret_cast<float2*>(to) = {sums.x, sums.z};
-    if (K::kTile > 1 && has(1)) *reinterpret_cast<float2*>(to + P.sums_pitch) = {sums.y, sums.w};
+  template <class Sum>
+  __forceinline__ void put(int step, int first_column,
+                           const Sum (&sums)[P.pass][P.tiles_each]) const {
+#pragma unroll
+    for (int i = 0; i < P.pass; ++i) {
+      const int sequence = (first_column + i) * Place::kColumnSequences;
+      const auto has = [&](int next) { return K::kTile % 8 == 0 || sequence + next < sequences_; };
+#pragma unroll
+      for (int tile = 0; tile < P.tiles_each; ++tile) {
+        float* to = slot(to_, step) + sequence * P.sums_pitch + tile * kTileRows;
+        const Sum v = sums[i][tile];
+        if constexpr (Place::kFma) {
+          *to = v;
+        } else {
+          if (has(0)) *reinterpret_cast<float2*>(to) = {v.x, v.z};
+          if (K::kTile > 1 && has(1)) *reinterpret_cast<float2*>(to + P.sums_pitch) = {v.y, v.w};
+        }
+      }
+    }
   }
 
   __forceinline__ float total(int step, int round, int gate = 0) const {
-    constexpr int kApart = K::kTile * P.sums_pitch, kWays = smaller(P.parts, P.parts > 4 ? 4 : 2);
+    constexpr int kApart = P.sums_bytes / P.parts / 4,
+                  kWays = smaller(P.parts, P.parts > 4 ? 4 : 2);
     const float* first =
         slot(from_, step) + round * K::kGeometry.side_by_side * P.sums_pitch + gate * kUnits;
     float sums[kWays];
@@ -116,7 +128,7 @@ class LocalSums {
     return reinterpret_cast<float*>(start + slot_bytes(step));
   }
   static __forceinline__ char* at(int sequence, int row) {
-    return pinned_shared(P.sums_at + (sequence * P.sums_pitch + row) * 4);
+    return pinned_shared(P.sums_at + P.sum_offset(sequence, row) * 4);
   }
 
   char* to_ = !kWrittenHere ? nullptr
@@ -128,37 +140,29 @@ class LocalSums {
   char* from_ = at(Seat<K>::in_tile(), min(Seat<K>::unit(), kUnits - 1));
 };
 
-// A thread's loads for the coming steps. Memory is asked for into L2 several steps early, and into
-// registers one or two. A warp can only wait for all its loads at once, so the second set is handed
-// on before new ones start.
+// A thread's loads for the next step. A warp can only wait for all its loads at once, so registers
+// cannot look further ahead; later steps are asked for into L2.
 template <class K, class Unit>
 class InputQueue {
  public:
   __forceinline__ InputQueue(const Seat<K>& seat, Unit& unit, int steps)
       : seat_(seat), unit_(unit), steps_(steps) {
     unit.start_warming(kWarmed);
-#pragma unroll
-    for (int step = -kAhead; step < 0; ++step) pop(step);
+    pop(-1);
   }
 
   __forceinline__ const typename Unit::Inputs& operator[](int round) const {
-    return inputs_[0][round];
+    return inputs_[round];
   }
 
   __forceinline__ void pop(int step) {
-    Seat<K>::for_each_round([&](int round) {
-      if constexpr (kAhead == 2) inputs_[0][round] = inputs_[1][round];
-    });
-    Seat<K>::for_each_round([&](int round) {
-      unit_.fetch(inputs_[kAhead - 1][round], at(round, step + kAhead));
-      unit_.warm(kWarmed, at(round, step + kAhead + kWarmed));
-    });
+    Seat<K>::for_each_round([&](int round) { unit_.fetch(inputs_[round], at(round, step + 1)); });
+    Seat<K>::for_each_round([&](int round) { unit_.warm(kWarmed, at(round, step + 1 + kWarmed)); });
     unit_.advance_reads();
   }
 
  private:
-  static constexpr int kAhead = K::kTiling.ahead;
-  static constexpr int kWarmed = 2 * kAhead;
+  static constexpr int kWarmed = K::kTier == Tier::grid ? 2 : 4;
 
   __forceinline__ Sequence at(int round, int step) const {
     const Sequence s = seat_.sequence(round);
@@ -168,7 +172,7 @@ class InputQueue {
   const Seat<K>& seat_;
   Unit& unit_;
   int steps_;
-  typename Unit::Inputs inputs_[kAhead][Seat<K>::kRounds] = {};
+  typename Unit::Inputs inputs_[Seat<K>::kRounds] = {};
 };
 
 // Stands in for the second phase of a cell that has one.

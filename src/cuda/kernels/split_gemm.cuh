@@ -5,8 +5,8 @@
 // those give the chunk's sum, which is scaled back and added outside the tensor cores, whose own
 // sums round towards zero.
 //
-// A block owns 128 x 128 of the result and a part of the depth. Warp w converts tile w of both
-// operands, in the lane order of product.cuh, and sums 64 x 32 of the result.
+// A block owns 128 x 128 of the result and a part of the depth. Warp w converts rows 16 w to
+// 16 w + 15 of both operands, and sums those rows of the result. Needs sm_90a.
 #pragma once
 
 #include "cuda/kernels/arguments.h"
@@ -14,13 +14,20 @@
 
 namespace rondo::cuda {
 
-// A tile in shared memory: 16 rows of one chunk.
-struct SplitTile {
-  uint4 high[2][32];
-  uint4 low[2][32];
-  float scale[16];
+// One chunk of one operand in shared memory, as `wgmma` reads it without swizzling: a core is one
+// granule of each of 8 rows. Of a warp's 16 rows, the even ones are in one group and the odd ones
+// in the next.
+struct SplitChunk {
+  struct Core {
+    uint4 rows[8];
+    uint4 padding[2];  // Spreads a warp's stores over the banks.
+  };
+  using Group = Core[4];
+  Group high[kSplitTile / 8];
+  Group low[kSplitTile / 8];
+  float scale[kSplitTile];
 };
-static_assert(sizeof(SplitTile) * 2 * 2 * kSplitTile / 16 == kSplitSharedBytes);
+static_assert(4 * sizeof(SplitChunk) == kSplitSharedBytes);
 
 // A lane's part of a tile on its way from global memory: eight values of each of two rows.
 // `kAlongDepth` says which axis is contiguous, and `kWide` that it can be read in whole vectors.
@@ -65,11 +72,8 @@ class SplitLoader {
     at_ += kAlongDepth ? kSplitChunk : kSplitChunk * pitch_;
   }
 
-  // The left operand's two rows are interleaved, as the tensor cores take them.
-  template <bool kLeft>
-  __forceinline__ void store(SplitTile& tile) const {
-    const int lane = threadIdx.x % 32;
-    unsigned high[2][4], low[2][4];
+  __forceinline__ void store(SplitChunk& chunk) const {
+    const int group = threadIdx.x / 32 * 2, pair = threadIdx.x % 32 / 4, quad = threadIdx.x % 4;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float largest = 0x1p-112F;
@@ -80,21 +84,18 @@ class SplitLoader {
       // The largest value lands in [2^14, 2^15).
       const unsigned back = (__float_as_uint(largest) & 0x7F800000U) - (14U << 23);
       const float scale = __uint_as_float((254U << 23) - back);
-      if (lane % 4 == 0) tile.scale[lane / 2 + row] = __uint_as_float(back);
+      chunk.scale[threadIdx.x / 4 * 2 + row] = __uint_as_float(back);
+      unsigned high[4], low[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float x = values_[row][2 * i] * scale, y = values_[row][2 * i + 1] * scale;
-        high[row][i] = pack_f16(x, y);
-        low[row][i] = pack_f16(x - decode<F16>(high[row][i]), y - decode<F16>(high[row][i] >> 16));
+        const float x = values_[row][2 * i], y = values_[row][2 * i + 1];
+        high[i] = pack_f16(x * scale, y * scale);
+        low[i] = pack_f16(fmaf(x, scale, -decode<F16>(high[i])),
+                          fmaf(y, scale, -decode<F16>(high[i] >> 16)));
       }
+      chunk.high[group + row][quad].rows[pair] = {high[0], high[1], high[2], high[3]};
+      chunk.low[group + row][quad].rows[pair] = {low[0], low[1], low[2], low[3]};
     }
-    const auto granule = [](const unsigned(&w)[2][4], int i) {
-      return kLeft ? uint4{w[0][2 * i], w[1][2 * i], w[0][2 * i + 1], w[1][2 * i + 1]}
-                   : uint4{w[i][0], w[i][1], w[i][2], w[i][3]};
-    };
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      tile.high[i][lane] = granule(high, i), tile.low[i][lane] = granule(low, i);
   }
 
  private:
@@ -110,46 +111,68 @@ class SplitLoader {
   float values_[2][8];
 };
 
-// A lane has rows 2 * pair + {0, 1} and columns 4 * quad + {0, 1, 2, 3} of each pair of tiles.
+// A lane has rows 2 * pair + {0, 1} of its warp's, and columns 4 * quad + {0, 1, 2, 3} of every 16.
 struct SplitSums {
-  static constexpr int kDown = 4, kAcross = 2;
-  float4 sums[kDown][kAcross][2] = {};
+  static constexpr int kAcross = kSplitTile / 16;
+  float4 sums[kAcross][2] = {};
 
-  __forceinline__ void add(const SplitTile* left, const SplitTile* right) {
-    const int lane = threadIdx.x % 32;
-    uint4 high[kAcross][2], low[kAcross][2];
-    float4 column_scale[kAcross];
+  __forceinline__ void add(const SplitChunk& left, const SplitChunk& right) {
+    const int first_group = threadIdx.x / 128 * 8;
+    float4 part[2 * kAcross];
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    multiply<true>(part, left.low[first_group][0], right.high[0][0]);
+    multiply<false>(part, left.low[first_group][2], right.high[0][2]);
+#pragma unroll
+    for (int k = 0; k < 4; k += 2)
+      multiply<false>(part, left.high[first_group][k], right.low[0][k]);
+#pragma unroll
+    for (int k = 0; k < 4; k += 2)
+      multiply<false>(part, left.high[first_group][k], right.high[0][k]);
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    const float2 row_scale = reinterpret_cast<const float2*>(left.scale)[threadIdx.x / 4];
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+    for (float4& v : part) asm volatile("" : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)::"memory");
 #pragma unroll
     for (int n = 0; n < kAcross; ++n) {
-#pragma unroll
-      for (int odd = 0; odd < 2; ++odd)
-        high[n][odd] = right[n].high[odd][lane], low[n][odd] = right[n].low[odd][lane];
-      column_scale[n] = reinterpret_cast<const float4*>(right[n].scale)[lane % 4];
+      const float4 column_scale =
+          reinterpret_cast<const float4*>(right.scale)[4 * n + threadIdx.x % 4];
+      const float4 even = part[2 * n], odd = part[2 * n + 1];
+      add_scaled(sums[n][0], {even.x, odd.x, even.y, odd.y}, row_scale.x, column_scale);
+      add_scaled(sums[n][1], {even.z, odd.z, even.w, odd.w}, row_scale.y, column_scale);
     }
-#pragma unroll
-    for (int m = 0; m < kDown; ++m) {
-      float4 chunk[kAcross][2] = {};
-      const auto multiply = [&](const uint4(&a)[2][32], const uint4(&b)[kAcross][2]) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const uint4 rows = a[half][lane];
-#pragma unroll
-          for (int i = 0; i < 2 * kAcross; ++i) {
-            const uint4 v = b[i / 2][i % 2];
-            mma<F16>(chunk[i / 2][i % 2], rows, half == 0 ? uint2{v.x, v.y} : uint2{v.z, v.w});
-          }
-        }
-      };
-      multiply(left[m].low, high);
-      multiply(left[m].high, low);
-      multiply(left[m].high, high);
-      const float2 row_scale = reinterpret_cast<const float2*>(left[m].scale)[lane / 4];
-#pragma unroll
-      for (int n = 0; n < kAcross; ++n) {
-        const float4 even = chunk[n][0], odd = chunk[n][1];
-        add_scaled(sums[m][n][0], {even.x, odd.x, even.y, odd.y}, row_scale.x, column_scale[n]);
-        add_scaled(sums[m][n][1], {even.z, odd.z, even.w, odd.w}, row_scale.y, column_scale[n]);
-      }
+  }
+
+ private:
+  // The address, the bytes to the next core of the depth, and to the next group of rows.
+  static __forceinline__ unsigned long long descriptor(const SplitChunk::Core& first) {
+    const auto address = static_cast<unsigned>(__cvta_generic_to_shared(&first));
+    return (sizeof(SplitChunk::Group) / 16) << 32 | (sizeof(first) / 16) << 16 |
+           (address & 0x3FFFF) / 16;
+  }
+
+  // d [64, 128] (+)= a [64, 16] * b [128, 16]^T, by four warps together.
+  template <bool kFirst>
+  static __forceinline__ void multiply(float4 (&d)[2 * kAcross], const SplitChunk::Core& a,
+                                       const SplitChunk::Core& b) {
+#define RONDO_FOUR(use, i) use(d[i].x), use(d[i].y), use(d[i].z), use(d[i].w)
+#define RONDO_SIXTEEN(use, i) \
+  RONDO_FOUR(use, i), RONDO_FOUR(use, i + 1), RONDO_FOUR(use, i + 2), RONDO_FOUR(use, i + 3)
+#define RONDO_WGMMA(use, adds)                                               \
+  asm volatile(                                                              \
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"                \
+      "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"               \
+      "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,"     \
+      "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"     \
+      "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"      \
+      "}, %64, %65, " adds ", 1, 1, 0, 0;"                                   \
+      : RONDO_SIXTEEN(use, 0), RONDO_SIXTEEN(use, 4), RONDO_SIXTEEN(use, 8), \
+        RONDO_SIXTEEN(use, 12)                                               \
+      : "l"(descriptor(a)), "l"(descriptor(b)))
+    if constexpr (kFirst) {
+      RONDO_WGMMA("=f", "0");
+    } else {
+      RONDO_WGMMA("+f", "1");
     }
   }
 
@@ -164,15 +187,12 @@ __forceinline__ void meet() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
 template <class Config>
 __forceinline__ void split_gemm(const SplitArguments& arguments) {
-  constexpr int kTiles = kSplitTile / 16;
   const auto across = static_cast<unsigned>((arguments.n + kSplitTile - 1) / kSplitTile);
   const long long top = static_cast<long long>(blockIdx.x / across) * kSplitTile;
   const long long left = static_cast<long long>(blockIdx.x % across) * kSplitTile;
   const long long first_k = static_cast<long long>(blockIdx.y) * arguments.k_each;
   const int depth =
       static_cast<int>(min(arguments.k - first_k, static_cast<long long>(arguments.k_each)));
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int first_down = warp % 2 * SplitSums::kDown, first_across = warp / 2 * SplitSums::kAcross;
 
   SplitLoader<Config::kAAlongDepth, Config::kAWide> a(arguments.a, arguments.m, top, first_k);
   SplitLoader<Config::kBAlongDepth, Config::kBWide> b(arguments.b, arguments.n, left, first_k);
@@ -183,17 +203,18 @@ __forceinline__ void split_gemm(const SplitArguments& arguments) {
       a.template load<false>(depth - k), b.template load<false>(depth - k);
     }
   };
-  const auto slot_of = [](int k) {
-    return shared_at<SplitTile>(0) + k / kSplitChunk % 2 * 2 * kTiles;
+  const auto slot_of = [](unsigned k) {
+    return shared_at<SplitChunk>(0) + k / kSplitChunk % 2 * 2;
   };
   const auto convert = [&](int k) {
     if (k >= depth) return;
-    a.template store<true>(slot_of(k)[warp]);
-    b.template store<false>(slot_of(k)[kTiles + warp]);
+    a.store(slot_of(k)[0]);
+    b.store(slot_of(k)[1]);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   };
   // Between two barriers, a chunk is multiplied and the next one converted. A scheduler's two warps
   // take these in opposite order, so that both its pipes are busy: the late one is a chunk ahead.
-  const bool late = pinned_for_warp(warp >= 4);
+  const bool late = pinned_for_warp(threadIdx.x >= 128);
   const int ahead = late ? 2 * kSplitChunk : kSplitChunk;
   load(0);
   convert(0);
@@ -207,20 +228,19 @@ __forceinline__ void split_gemm(const SplitArguments& arguments) {
   for (int k = 0; k < depth; k += kSplitChunk) {
     if (!late) meet();
     load(k + ahead);
-    result.add(slot_of(k) + first_down, slot_of(k) + kTiles + first_across);
+    result.add(slot_of(k)[0], slot_of(k)[1]);
     if (late && k + kSplitChunk < depth) meet();
     convert(k + ahead);
   }
 
 #pragma unroll
-  for (int i = 0; i < SplitSums::kDown * 2 * SplitSums::kAcross; ++i) {
-    const int n = i % SplitSums::kAcross, odd = i / SplitSums::kAcross % 2,
-              m = i / SplitSums::kAcross / 2;
-    const long long row = top + (first_down + m) * 16 + lane / 4 * 2 + odd;
-    const long long column = left + (first_across + n) * 16 + lane % 4 * 4;
+  for (int i = 0; i < 2 * SplitSums::kAcross; ++i) {
+    const int n = i % SplitSums::kAcross, odd = i / SplitSums::kAcross;
+    const long long row = top + threadIdx.x / 4 * 2 + odd,
+                    column = left + n * 16 + threadIdx.x % 4 * 4;
     if (row >= arguments.m || column >= arguments.n) continue;
     float* to = element_at<float>(arguments.c, blockIdx.y, row, 0) + column;
-    const float4 sum = result.sums[m][n][odd];
+    const float4 sum = result.sums[n][odd];
     const float alpha = arguments.alpha, beta = arguments.beta;
     if constexpr (Config::kCWide) {
       const float4 old = beta == 0 ? float4{} : *reinterpret_cast<float4*>(to);
