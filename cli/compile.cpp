@@ -12,7 +12,7 @@ class Compile : public Command {
   std::vector<Option> options() override {
     return selection_.options(
         {{"--arch", &architectures_, "A list such as sm_80,sm_90; by default that of the card"},
-         {"--top", &top_, "Plans to compile for each pass and layer; 0 for all"},
+         {"--top", &top_, "Plans to compile for each pass; 0 for all"},
          {"--jobs", &jobs_, "Kernels to compile at a time; by default one on each core"},
          {"--masked", &masked_, "For calls with lengths, a mask or resets"},
          {"--fail-on-spill", &fail_on_spill_, "Exit with 1 if a kernel spills registers"}});

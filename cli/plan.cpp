@@ -39,8 +39,7 @@ int report_plans(const Context& context, const check::BenchdnnList& list,
 class ShowPlans : public Command {
  public:
   std::vector<Option> options() override {
-    return selection_.options(
-        {{"--top", &top_, "Plans to show for each pass and layer; 0 for all"}});
+    return selection_.options({{"--top", &top_, "Plans to show for each pass; 0 for all"}});
   }
   std::string words_help() const override { return Selection::words_help(); }
 
@@ -67,7 +66,7 @@ class Tune : public Command {
  public:
   std::vector<Option> options() override {
     return selection_.options(
-        {{"--top", &top_, "Plans to measure for each pass and layer; 0 for all"},
+        {{"--top", &top_, "Plans to measure for each pass; 0 for all"},
          {"--no-store", &no_store_, "Measure, but do not remember the winners"}});
   }
   std::string words_help() const override { return Selection::words_help(); }

@@ -301,7 +301,10 @@ TEST_P(Layer, ForwardNamesWhatDoesNotFit) {
   RONDO_EXPECT_ERROR(with({.attention = zeros({12, 4})}), "attention is given");
   RONDO_EXPECT_ERROR(with({.dropout = NAN}), "dropout is nan");
   RONDO_EXPECT_ERROR(with({.train = true, .recurrent_dropout = 0.5F}), "a generator or a seed");
-  RONDO_EXPECT_ERROR(with({.workspace = [&](int64_t) { return Tensor(); }}), "workspace");
+  // A mask needs scratch under every plan.
+  RONDO_EXPECT_ERROR(
+      with({.mask = zeros({12, 4}, DType::u8), .workspace = [&](int64_t) { return Tensor(); }}),
+      "workspace");
 
   RONDO_EXPECT_ERROR(forward(kTwoWayLstm, call.weights, call.x), "the spec needs 2");
   RONDO_EXPECT_ERROR(forward({.input = 8, .hidden = 15}, call.weights, call.x), "weight_ih");

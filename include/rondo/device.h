@@ -58,8 +58,8 @@ void set_threads(int threads);
 /// Folders to search first for NVRTC and cuBLASLt. Call it before the first use of a GPU.
 void add_cuda_library_folders(const std::vector<std::string>& folders);
 
-/// Median microseconds of one call of `work`, which must queue everything on the stream it is given.
-/// A GPU times each call between two events, and with `as_graph` replays a CUDA graph of it.
+/// Median microseconds of one call of `work`, which must queue everything on the stream it is
+/// given. A GPU times each call between two events, and with `as_graph` replays a CUDA graph of it.
 double time_us(Device device, const std::function<void(Stream)>& work, bool as_graph = false);
 
 const char* version();

@@ -16,7 +16,8 @@ using WorkspaceAllocator = std::function<Tensor(int64_t bytes)>;
 struct ForwardOptions {
   Tensor h0{};  ///< [layers * directions, batch, state_width]; zeros if absent
   Tensor c0{};  ///< [layers * directions, batch, hidden]; zeros if absent
-  /// [batch], i32 or i64, in any order. Checked if on the host, clamped to [0, steps] if on the GPU.
+  /// [batch], i32 or i64, in any order. Checked if on the host, clamped to [0, steps] if on the
+  /// GPU.
   Tensor lengths{};
   /// [steps, batch], u8. Where it is 0, as past a length, the state is kept and the output is 0.
   Tensor mask{};
@@ -25,8 +26,8 @@ struct ForwardOptions {
   Tensor attention{};  ///< [steps, batch], for the AUGRU cells; every layer reads it
   bool train = false;  ///< Keep a tape for `backward`, and apply dropout.
   bool return_cells = false;
-  float dropout = 0;            ///< On the output of every layer but the last.
-  float recurrent_dropout = 0;  ///< On what `weight_hh` multiplies; one mask for all steps.
+  float dropout = 0;               ///< On the output of every layer but the last.
+  float recurrent_dropout = 0;     ///< On what `weight_hh` multiplies; one mask for all steps.
   Generator* generator = nullptr;  ///< Dropout takes its `next_seed()`, unless `seed` is given.
   Tensor seed{};                   ///< One i64, on the host or on the input's device.
   bool tf32 = false;               ///< Lets a GPU round the factors of f32 products to TF32.
@@ -55,12 +56,12 @@ struct Output {
 };
 
 struct BackwardOptions {
-  Tensor dh{};      ///< Gradient of `Output::h`; zeros if absent, like the next two
-  Tensor dc{};      ///< Of `Output::c`
-  Tensor dcells{};  ///< Of `Output::cells`
-  bool input = true;    ///< `backward` returns the gradients of x and the attention,
-  bool states = true;   ///< of h0 and c0,
-  bool weights = true;  ///< and of the weights.
+  Tensor dh{};              ///< Gradient of `Output::h`; zeros if absent, like the next two
+  Tensor dc{};              ///< Of `Output::c`
+  Tensor dcells{};          ///< Of `Output::cells`
+  bool input = true;        ///< `backward` returns the gradients of x and the attention,
+  bool states = true;       ///< of h0 and c0,
+  bool weights = true;      ///< and of the weights.
   bool accumulate = false;  ///< `backward_into` adds to the weight gradients, not overwrites.
   Stream stream{};
   int threads = 0;

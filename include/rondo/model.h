@@ -9,7 +9,8 @@ namespace rondo {
 
 struct ModelOptions {
   std::optional<DType> dtype{};  ///< Of inputs and outputs. Default: the weights' (f32 for f64).
-  /// CPU: hold the matrices as f16 or bf16 under f32 activations, to halve the memory that they take.
+  /// CPU: hold the matrices as f16 or bf16 under f32 activations, to halve the memory that they
+  /// take.
   std::optional<DType> weight_dtype{};
   bool tf32 = false;
 };

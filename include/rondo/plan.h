@@ -37,25 +37,25 @@ struct PlanChoice {
   int rank = 0;  ///< Take this place in the ranking, or the last.
 };
 
-/// One way to run one pass of one layer.
+/// One way to run one pass.
 struct Plan {
-  int64_t layer = 0;
-  std::string pass;         ///< "forward" or "backward"
-  std::string tier;         ///< As in `PlanChoice`; on a CPU, how the threads split the work.
+  int64_t layer = 0;  ///< The first layer that it serves; today one plan serves all.
+  std::string pass;   ///< "forward" or "backward"
+  std::string tier;   ///< As in `PlanChoice`; on a CPU, how the threads split the work.
   std::string form;
-  std::string description;  ///< The tiling, such as "blocks=8 units=32 tile=8 warps=8".
+  std::string description;  ///< The tiling, such as "blocks=8 tile=8 warps=8 splits=2".
   double predicted_us = 0;
-  std::string bound;        ///< The largest share of the prediction.
-  double measured_us = 0;   ///< Set by `tune` alone.
-  bool tuned = false;       ///< It leads because `tune` stored it.
+  std::string bound;       ///< The largest share of the prediction.
+  double measured_us = 0;  ///< Set by `tune` alone.
+  bool tuned = false;      ///< It leads because `tune` stored it.
 };
 
-/// For each pass of the first layer, and of the second (which stands for all later ones), every
-/// plan that fits, the one that would run first.
+/// For each pass, the plans that fit and are predicted within 1.5 times the best, and the best of
+/// each other tier and form. The one that would run comes first.
 std::vector<Plan> plans(const Workload& workload, const PlanChoice& choice = {});
 
 struct TuneOptions {
-  int top = 5;        ///< Plans to measure for each pass and layer; 0 for all.
+  int top = 5;        ///< Plans to measure for each pass; 0 for all.
   bool store = true;  ///< Remember the winners in the tuning file, for every later run.
   PlanChoice choice{};
 };
@@ -73,7 +73,7 @@ struct CompiledKernel {
 
 struct CompileOptions {
   std::string architecture{};  ///< Such as "sm_90". Default: that of `choice.gpu`, or of the GPU.
-  int top = 1;                 ///< Plans to compile for each pass and layer; 0 for all.
+  int top = 1;                 ///< Plans to compile for each pass; 0 for all.
   int threads = 0;
   PlanChoice choice{};
 };

@@ -73,9 +73,10 @@ class Dims {
 /// "[100, 8, 60]"
 std::string to_string(const Dims& dims);
 
-/// A typed, strided view of host or GPU memory, with shared ownership. Copying a `Tensor` copies the
-/// view, and `const` protects the view, not its elements. Strides count elements and may be zero or
-/// negative. Negative axes count from the end. A default `Tensor` is absent and converts to false.
+/// A typed, strided view of host or GPU memory, with shared ownership. Copying a `Tensor` copies
+/// the view, and `const` protects the view, not its elements. Strides count elements and may be
+/// zero or negative. Negative axes count from the end. A default `Tensor` is absent and converts to
+/// false.
 class Tensor {
  public:
   Tensor() = default;

@@ -264,7 +264,7 @@ void multiply_f64(const double* a, const double* b, int64_t depth, int64_t n,
 void fill_matrix_kernels(Kernels& kernels) {
   kernels.name = kPortable                ? "portable"
                  : HWY_ARCH_ARM           ? "NEON"
-                 : HWY_TARGET == HWY_AVX3 ? "AVX-512"
+                 : HWY_TARGET == HWY_AVX3 ? "AVX512"
                                           : hwy::TargetName(HWY_TARGET);
   kernels.lanes = kLanes;
   kernels.load = load_row<false>;

@@ -6,6 +6,7 @@
 
 namespace rondo::cuda {
 
+// The clocks are a robust least-squares fit to 830 measured plans.
 // name, what it counts as, clocks on an H100, whether blocks on one multiprocessor take turns at it
 #define RONDO_COST_TERMS(X)                           \
   X(block_step, "latency", 260, false)                \

@@ -24,7 +24,7 @@ int step_inputs(const Task& task, const Tiling& tiling) {
          (task.masked ? 1 : 0) + (cell.attention ? 1 : 0);
 }
 
-// Fitted so that ptxas 13.0 spills in no first choice of the suites, for sm_80 and sm_90.
+// Fitted to ptxas 13.0, which then spills in about one plan in seventy, and only a few words.
 int unit_registers(const Task& task, const Tiling& tiling, const Geometry& g) {
   const CellInfo& cell = task.info();
   const int pointers =
@@ -95,8 +95,8 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     unrolled += p.tiles_each * p.chunks_each * p.pass;
   }
   int registers = for_units + working;
-  if (registers + 8 * tiles > limit)
-    registers += tiling.tier == Tier::grid ? 28 : 20;  // For the weights on their way in.
+  // For the weights on their way in from elsewhere.
+  if (registers + 8 * tiles > limit) registers += tiling.tier == Tier::grid ? 28 : 20;
   if (registers > limit || unrolled > kMaxUnrolledTiles) return {};
 
   int shared_left = limits.shared_bytes - g.shared_bytes;

@@ -14,7 +14,7 @@ constexpr int kWarps[] = {2, 4, 5, 6, 8, 10, 12, 16};
 // Past these, no card holds a layer's weights, and the tilings' sizes would not fit an int.
 constexpr int kWidestPersistent = 8192;
 constexpr int kWidestFolded = 2048;
-constexpr double kWorthTrying = 1.8;
+constexpr double kWorthTrying = 1.5;
 
 struct Option {
   Placed placed;

@@ -3,8 +3,7 @@
 // Block:    Shared memory, between two barriers.
 // Cluster:  `st.async` into each peer's shared memory, counted by its mbarrier.
 // Grid:     A mailbox in global memory, polled. The lowest bit of a granule is a tag that flips
-// each
-//           time its slot is reused, so no value, NaN or not, can be taken for a missing one.
+//           whenever its slot is reused, so no value, NaN or not, can pass for a missing one.
 //
 // Step t uses slot t % 2. A block sends step t + 1 only after a barrier that follows its reads of
 // step t, and nobody can send step t + 2 before hearing step t + 1 from all; so two slots do.

@@ -3,10 +3,9 @@
 // Owns:      A group of blocks owns a tile of sequences. Each block owns a run of units, and keeps
 //            their rows of the weights on chip and their state in registers.
 // Per phase: Warps multiply the group's operand into partial sums in shared memory. After a
-// barrier,
-//            a thread for each unit adds them, runs the cell and broadcasts the next operand. While
-//            that travels, it stores the step's results, loads later inputs and, if the projection
-//            is folded in, the warps multiply the next step's input.
+//            barrier, a thread for each unit adds them, runs the cell and broadcasts the next
+//            operand. While that travels, it stores the step's results and loads later inputs and,
+//            if the projection is folded in, the warps multiply the next step's input.
 // Progress:  See exchange.cuh. Every block sends at every step, whatever its sequences' lengths.
 #pragma once
 
