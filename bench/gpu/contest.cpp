@@ -231,8 +231,8 @@ void run_contest(const std::vector<check::NamedWorkload>& rows, size_t first,
                  const ContestSettings& settings, const Progress& progress) {
   const std::string missing = why_unavailable(Device::cuda());
   if (!missing.empty()) throw Error(missing);
-  check::thread_count(0);  // It remembers the cores, which the next line would hide.
-  set_threads(1);          // The host's work is spread by row.
+
+  set_threads(1);  // The host's work is spread by row.
   std::vector<Workload> workloads;
   for (size_t i = first; i < rows.size(); ++i) workloads.push_back(rows[i].workload);
 

@@ -84,6 +84,10 @@ CudnnLayer::CudnnLayer(const Owned<cudnnHandle_t>& builder, const Workload& work
   const Spec& spec = workload.spec;
   const bool dynamic = algorithm == CUDNN_RNN_ALGO_PERSIST_DYNAMIC;
   if (dynamic && workload.batch > 40) throw CudnnRefusal("its time grows with every sequence");
+  const int64_t weight_bytes =
+      spec.gates() * spec.hidden * spec.state_width() * size_of(dtype_of(workload.precision));
+  if (dynamic && weight_bytes > (int64_t{80} << 20))
+    throw CudnnRefusal("no card has registers for these weights, and it takes minutes to find out");
   expect(cudnnSetDropoutDescriptor(dropout.get(), builder.get(), 0, nullptr, 0, 0),
          "cudnnSetDropoutDescriptor");
   expect(

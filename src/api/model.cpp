@@ -102,8 +102,8 @@ struct Session::State {
   void take_memory() {
     const auto awkward = [&](int64_t width) {
       const int64_t row = 2 * width + 1;
-      return Tensor::wrap(out.h.data(), {options.max_steps, options.batch, width}, model->dtype,
-                          model->device, {row * options.batch + 1, row, 2});
+      return Tensor::wrap(out.h.data<float>() + 1, {options.max_steps, options.batch, width},
+                          model->dtype, model->device, {row * options.batch + 1, row, 2});
     };
     // How a GPU shares a product out, and so its scratch, can be largest at a smaller length.
     const int64_t shortest = model->device.is_cuda() ? 1 : options.max_steps;

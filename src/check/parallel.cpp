@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <thread>
 #include <vector>
 
 #include "rondo/device.h"
@@ -11,8 +12,8 @@ namespace rondo::check {
 
 int thread_count(int threads) {
   if (threads > 0) return threads;
-  static const int cores = std::max(devices().front().cores, 1);
-  return cores;
+  // Not the threads of a call, which are one in a child process or after `set_threads(1)`.
+  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
 }
 
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t, int)>& work) {

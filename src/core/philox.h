@@ -1,6 +1,5 @@
 // Random values as pure functions of a seed and an index, the same on every device.
-// No includes: NVRTC compiles this too. Branch-free, so that a host compiler vectorises loops of
-// it.
+// No includes: NVRTC compiles this too. Branch-free, so that loops of it vectorise.
 #pragma once
 
 #ifdef __CUDACC_RTC__

@@ -10,6 +10,16 @@ Tensor columns(const Tensor& rows, int64_t first, int64_t count) {
   return rows.slice(-1, first, first + count);
 }
 
+// Some of the steps, in time.
+struct Span {
+  int64_t begin;
+  int64_t steps;
+  Tensor of(const Tensor& sequences) const { return sequences.slice(0, begin, begin + steps); }
+};
+
+constexpr std::array kMatrices{&LayerWeights::weight_ih, &LayerWeights::weight_hh,
+                               &LayerWeights::weight_hr};
+
 class StackBackward {
  public:
   StackBackward(Call& call, const Problem& problem, const Schedule& schedule,
@@ -30,14 +40,22 @@ class StackBackward {
         row_(tape_.row()),
         dh_(call, problem, schedule, spec_.state_width(), options.dh, gradients.h0),
         dc_(call, problem, schedule, cell_.cell_state ? spec_.hidden : 0, options.dc, gradients.c0),
-        live_chains_(schedule.overlap_layers ? spec_.layers : spec_.directions()) {
+        live_chains_(schedule.overlap_layers ? spec_.layers : spec_.directions()),
+        by_chunks_(live_chains_ == 1 && chunk_count(problem, schedule) > 1) {
     const DType work = work_dtype(problem.dtype, call.device);
     const int64_t steps = problem.steps, batch = problem.batch;
-    dgates_ = take_contiguous(call, {live_chains_, steps, batch, row_.dgates}, work);
+    dgates_ = take_contiguous(
+        call, {live_chains_, by_chunks_ ? schedule.chunk_steps : steps, batch, row_.dgates}, work);
     totals_ = take_contiguous(call, {live_chains_, batch, row_.totals}, DType::f32);
     // A layer's chains end before its input's gradient is made, so one buffer serves all in turn.
     const int64_t buffers = std::min(schedule.overlap_layers ? spec_.layers : 1, spec_.layers - 1);
     dinputs_ = take_rows(call, {buffers, steps, batch, spec_.output_width()}, work);
+    for (const auto matrix : kMatrices) {
+      const int64_t most =
+          std::max((weights.front().*matrix).elements(), (weights.back().*matrix).elements());
+      if (by_chunks_ && problem.dtype != DType::f32 && most > 0)
+        wide_sums_.*matrix = take_contiguous(call, {most}, DType::f32);
+    }
     if (gradients.attention) dattention_ = take_contiguous(call, {steps, batch}, DType::f32);
   }
 
@@ -49,7 +67,10 @@ class StackBackward {
   }
 
  private:
-  Tensor dgates_of(int64_t index) const { return dgates_.select(0, index % live_chains_); }
+  Tensor dgates_of(int64_t index, Span span) const {
+    return Span{by_chunks_ ? 0 : span.begin, span.steps}.of(
+        dgates_.select(0, index % live_chains_));
+  }
   Tensor totals_of(int64_t index) const { return totals_.select(0, index % live_chains_); }
 
   // The gradient of what `layer` reads; past the last layer, of the output.
@@ -72,7 +93,7 @@ class StackBackward {
     if (problem_.recurrent_dropout) chain.keep = offset(view_of(tape_.keep()), piece.index);
     chain.attention = offset(step_view_of(out_.attention), piece.begin);
     chain.tape = offset(view_of(tape_.rows(piece.index)), piece.begin);
-    chain.dgates = offset(view_of(dgates_of(piece.index)), piece.begin);
+    chain.dgates = view_of(dgates_of(piece.index, {piece.begin, piece.steps}));
     chain.totals = view_of(totals_of(piece.index));
     chain.adds_to_totals = !piece.is_first();
     return chain;
@@ -83,26 +104,29 @@ class StackBackward {
     for (size_t i = 0; i < pieces.size(); ++i) chains[i] = chain_of(pieces[i]);
     call_.backend.backward(call_, problem_, schedule_, std::span(chains.data(), pieces.size()));
     for (const Piece& piece : pieces) {
+      const Span own{piece.begin, piece.steps}, span = by_chunks_ ? own : Span{0, problem_.steps};
       if (schedule_.overlap_layers && piece.layer > 0) {
-        input_gradient(piece.layer, piece.begin, piece.steps);
-      } else if (piece.is_last && piece.direction == 0) {
-        input_gradient(piece.layer, 0, problem_.steps);
+        input_gradient(piece.layer, own);
+      } else if (by_chunks_ || (piece.is_last && piece.direction == 0)) {
+        input_gradient(piece.layer, span);
       }
-      if (!piece.is_last) continue;
-      if (dattention_) add_attention_gradient(piece.index);
-      if (!gradients_.weights.empty()) weight_gradients(piece);
+      if (!by_chunks_ && !piece.is_last) continue;
+      if (dattention_) add_attention_gradient(piece.index, span);
+      if (gradients_.weights.empty()) continue;
+      matrix_gradients(piece, span);
+      if (piece.is_last) vector_gradients(piece.index);
     }
   }
 
-  void input_gradient(int64_t layer, int64_t begin, int64_t steps) {
+  void input_gradient(int64_t layer, Span span) {
     if (!dinput_of(layer)) return;
     const Arena::Scope scope(call_.arena);
-    const Tensor target = dinput_of(layer).slice(0, begin, begin + steps);
+    const Tensor target = span.of(dinput_of(layer));
     const Tensor sum =
         is_matrix(target) ? target : take_rows(call_, target.shape(), target.dtype());
     for (int64_t direction = 0; direction < spec_.directions(); ++direction) {
       const int64_t index = layer * spec_.directions() + direction;
-      const Tensor dgates = as_matrix(call_, dgates_of(index).slice(0, begin, begin + steps));
+      const Tensor dgates = as_matrix(call_, dgates_of(index, span));
       call_.backend.gemm(call_, {.a = columns(dgates, 0, cell_.gates * spec_.hidden),
                                  .b = weights_[index].weight_ih,
                                  .c = as_matrix(call_, sum),
@@ -112,38 +136,32 @@ class StackBackward {
     if (layer > 0 && out_.tape_info.dropout > 0) {
       run_map(call_, dropout_map(target, target, out_.tape_info.dropout, tape_.seed(),
                                  layer_dropout_series(layer - 1),
-                                 begin * problem_.batch * spec_.output_width()));
+                                 span.begin * problem_.batch * spec_.output_width()));
     }
   }
 
-  void add_attention_gradient(int64_t index) {
+  void add_attention_gradient(int64_t index, Span span) {
     const Tensor shares =
-        columns(as_matrix(call_, dgates_of(index)), row_.dattention, spec_.hidden);
-    call_.backend.sum_rows(call_, shares.transpose(), dattention_.reshape({-1}), true);
+        columns(as_matrix(call_, dgates_of(index, span)), row_.dattention, spec_.hidden);
+    call_.backend.sum_rows(call_, shares.transpose(), span.of(dattention_).reshape({-1}), true);
   }
 
-  // dweight (+)= dproduct^T operand, summed over all steps and sequences.
-  void outer_product(const Tensor& dproduct, const Tensor& operand, const Tensor& dweight) {
-    call_.backend.gemm(call_, {.a = dproduct.transpose(),
-                               .b = operand,
-                               .c = dweight,
-                               .beta = options_.accumulate ? 1. : 0.});
-  }
-
-  Tensor layer_input(int64_t layer) {
-    if (layer > 0) return as_matrix(call_, tape_.input_of(layer));
-    if (!problem_.masked) return as_matrix(call_, x_);
+  Tensor layer_input(int64_t layer, Span span) {
+    if (layer > 0) return as_matrix(call_, span.of(tape_.input_of(layer)));
+    const Tensor x = span.of(x_);
+    if (!problem_.masked) return as_matrix(call_, x);
     // A skipped step may hold NaN, which its zero gradient would not cancel.
-    const Tensor active = take_rows(call_, x_.shape(), x_.dtype());
+    const Tensor active = take_rows(call_, x.shape(), x.dtype());
     run_map(call_, {.op = MapOp::keep_active,
                     .out = active,
-                    .a = x_,
-                    .b = tape_.flags().unsqueeze(2).expand(x_.shape())});
+                    .a = x,
+                    .b = span.of(tape_.flags()).unsqueeze(2).expand(x.shape())});
     return as_matrix(call_, active);
   }
 
-  Tensor phase_operand(int64_t index, int phase) {
-    const Tensor taped = columns(tape_.rows(index), row_.operand[phase], phase_depth(spec_, phase));
+  Tensor phase_operand(int64_t index, int phase, Span span) {
+    const Tensor taped =
+        columns(span.of(tape_.rows(index)), row_.operand[phase], phase_depth(spec_, phase));
     if (!problem_.recurrent_dropout || cell_.phase[phase].projects) return as_matrix(call_, taped);
     const Tensor dropped = take_rows(call_, taped.shape(), taped.dtype());
     run_map(call_, {.op = MapOp::multiply,
@@ -153,41 +171,57 @@ class StackBackward {
     return as_matrix(call_, dropped);
   }
 
-  void recurrent_gradient(int64_t index, int phase_index, const Tensor& dgates) {
-    const cells::Phase phase = cell_.phase[phase_index];
-    const LayerWeights& wanted = gradients_.weights[index];
-    const Tensor& dweight = phase.projects ? wanted.weight_hr : wanted.weight_hh;
-    if (!dweight) return;
-    const Arena::Scope scope(call_.arena);
-    const Tensor operand = phase_operand(index, phase_index);
-    const int64_t units = phase_units(spec_, phase);
-    const bool has_extra = phase.projects || cell_.split_gate;
-    const int64_t first = phase.first_gate * units;
-    const int64_t plain = (phase.gates - (has_extra ? 1 : 0)) * units;
-    if (plain > 0) {
-      outer_product(columns(dgates, first, plain), operand, dweight.slice(0, first, first + plain));
+  // Rows of a matrix's gradient, from `first_row`, (+)= dproduct^T operand. A 16-bit gradient that
+  // is made in several chunks is summed in f32, and rounded once.
+  void outer_product(const Piece& piece, Tensor LayerWeights::*matrix, int64_t first_row,
+                     const Tensor& dproduct, const Tensor& operand) {
+    const Tensor& wanted = gradients_.weights[piece.index].*matrix;
+    const Span rows{first_row, dproduct.size(1)};
+    const bool apart = by_chunks_ && wanted.dtype() != DType::f32;
+    const Tensor sum =
+        rows.of(apart ? (wide_sums_.*matrix).slice(0, 0, wanted.elements()).reshape(wanted.shape())
+                      : wanted);
+    const bool adds = (by_chunks_ && !piece.is_first()) || (options_.accumulate && !apart);
+    call_.backend.gemm(call_,
+                       {.a = dproduct.transpose(), .b = operand, .c = sum, .beta = adds ? 1. : 0.});
+    if (!apart || !piece.is_last) return;
+    const Tensor out = rows.of(wanted);
+    run_map(call_, options_.accumulate
+                       ? Map{.op = MapOp::add, .out = out, .a = out, .b = sum, .p = 1}
+                       : Map{.out = out, .a = sum});
+  }
+
+  void matrix_gradients(const Piece& piece, Span span) {
+    const LayerWeights& wanted = gradients_.weights[piece.index];
+    const Tensor dgates = as_matrix(call_, dgates_of(piece.index, span));
+    if (wanted.weight_ih) {
+      const Arena::Scope scope(call_.arena);
+      outer_product(piece, &LayerWeights::weight_ih, 0,
+                    columns(dgates, 0, cell_.gates * spec_.hidden), layer_input(piece.layer, span));
     }
-    if (has_extra) {
-      outer_product(columns(dgates, row_.extra_dgate, units), operand,
-                    dweight.slice(0, first + plain, first + plain + units));
+    for (int index = 0; index < cell_.phases; ++index) {
+      const cells::Phase phase = cell_.phase[index];
+      const auto matrix = phase.projects ? &LayerWeights::weight_hr : &LayerWeights::weight_hh;
+      if (!(wanted.*matrix)) continue;
+      const Arena::Scope scope(call_.arena);
+      const Tensor operand = phase_operand(piece.index, index, span);
+      const int64_t units = phase_units(spec_, phase), first = phase.first_gate * units;
+      const bool has_extra = phase.projects || cell_.split_gate;
+      const int64_t plain = (phase.gates - (has_extra ? 1 : 0)) * units;
+      if (plain > 0) outer_product(piece, matrix, first, columns(dgates, first, plain), operand);
+      if (has_extra)
+        outer_product(piece, matrix, first + plain, columns(dgates, row_.extra_dgate, units),
+                      operand);
     }
   }
 
-  void weight_gradients(const Piece& piece) {
-    const LayerWeights& wanted = gradients_.weights[piece.index];
-    const Tensor dgates = as_matrix(call_, dgates_of(piece.index));
+  void vector_gradients(int64_t index) {
+    const LayerWeights& wanted = gradients_.weights[index];
     const int64_t rows = cell_.gates * spec_.hidden;
-    if (wanted.weight_ih) {
-      const Arena::Scope scope(call_.arena);
-      outer_product(columns(dgates, 0, rows), layer_input(piece.layer), wanted.weight_ih);
-    }
-    for (int phase = 0; phase < cell_.phases; ++phase) {
-      recurrent_gradient(piece.index, phase, dgates);
-    }
     const auto sum_over_batch = [&](int64_t first, const Tensor& gradient) {
       if (!gradient) return;
-      call_.backend.sum_rows(call_, columns(totals_of(piece.index), first, gradient.size(0)),
-                             gradient, options_.accumulate);
+      call_.backend.sum_rows(call_, columns(totals_of(index), first, gradient.size(0)), gradient,
+                             options_.accumulate);
     };
     sum_over_batch(0, wanted.bias_ih);
     sum_over_batch(rows, wanted.bias_hh);
@@ -211,6 +245,8 @@ class StackBackward {
   RowLayout row_;
   CarriedState dh_, dc_;
   int64_t live_chains_;
+  bool by_chunks_;  // Each chunk's gate gradients are used up before the next chunk runs.
+  LayerWeights wide_sums_;
   Tensor dgates_, totals_, dinputs_, dattention_;
 };
 

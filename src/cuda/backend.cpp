@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kLongestChunk = 2048;
 constexpr int64_t kLargestProjection = int64_t{512} << 20;
 
+// Past this, the gates' gradients are made and used a third at a time, which saves a quarter of a
+// training step's memory for a few more launches.
+constexpr int64_t kLargestGradients = int64_t{80} << 20;
+
 class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(Gpu& gpu) : gpu_(gpu) {}
@@ -49,6 +53,11 @@ class GpuBackend final : public Backend {
     if (problem.pass == Pass::forward && plan->candidate.tiling.input == 0) {
       const int64_t step_bytes = problem.batch * plan->row.extra_dgate * size_of(problem.dtype);
       steps = std::clamp<int64_t>(kLargestProjection / step_bytes, 4, steps);
+    }
+    if (problem.pass == Pass::backward && problem.spec.directions() == 1 &&
+        problem.steps * problem.batch * plan->row.dgates * size_of(problem.dtype) >
+            kLargestGradients) {
+      steps = std::min(steps, ceil_div(problem.steps, 3));
     }
     const int overlap_steps = plan->candidate.overlap_steps;
     if (overlap_steps == 0) return {steps};

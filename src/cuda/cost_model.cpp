@@ -71,7 +71,7 @@ void count_product(const Task& task, const GpuLimits& limits, const Tiling& tili
         (split ? 6 : 2) * tiles * p.columns * rates_of(limits).mma_slowdown;
   }
   if (split) step.splitting += 16 * tiles * passes + 12 * busiest * p.chunks_each * p.columns;
-  (fma ? step.fma_emits : step.mma_emits) += busiest * p.tiles_each * p.columns;
+  step.mma_emits += fma ? 0 : busiest * p.tiles_each * p.columns;
   const bool polled = tiling.tier == Tier::grid && !task.backward && !is_input;
   if (!polled) {
     step.operand_reads +=
@@ -79,9 +79,8 @@ void count_product(const Task& task, const GpuLimits& limits, const Tiling& tili
   }
   step.weight_reads += 8. * p.warps() * p.tiles_each * p.in_shared * passes;
   step.streamed_kilobytes += static_cast<double>(p.warps()) * p.tiles_each * p.streamed() * passes;
-  if (hidden) return;
-  step.passes += passes;
-  (fma ? step.fma_chain : step.mma_chain) += passes * p.chunks_each * (split ? 4. : 2. / p.ways);
+  if (hidden || fma) return;
+  step.mma_chain += passes * p.chunks_each * (split ? 4. : 2. / p.ways);
 }
 
 void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometry& p,
@@ -94,7 +93,7 @@ void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometr
     step.cluster_step += 1;
     step.cluster_peers += tiling.blocks;
     step.cluster_kilobytes += kilobytes;
-    step.cluster_messages += words ? p.exchanged_bytes / 4. : 0;
+
   } else {
     const double polled = task.backward ? kilobytes : kilobytes * p.row_warps;
     step.grid_step += 1;
@@ -104,6 +103,8 @@ void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometr
                       ? std::ceil(kilobytes * 64 / (kGathered * tiling.warps * 32)) - 1
                       : ceil_div(p.columns, p.pass) * ceil_div(p.chunks_each, p.fetch) - 1;
     step.polled_kilobytes += polled;
+    step.poll_loads += task.backward ? 0 : p.chunks_each * p.columns;
+
     step.all_polled_kilobytes += polled * resident_blocks;
     step.all_posted_kilobytes +=
         kilobytes * resident_blocks * (task.backward ? (words ? 2 : 1) : 1. / tiling.blocks);
@@ -114,7 +115,6 @@ Counts count_step(const Task& task, const GpuLimits& limits, const Placed& place
                   double resident_blocks) {
   const Tiling& tiling = placed.tiling;
   const Geometry& g = placed.geometry;
-  const CellInfo& cell = task.info();
   const double unit_turns = g.rounds * per_scheduler(g.unit_warps);
   Counts step;
   for (int i = 0; i < kProducts; ++i) {
@@ -122,23 +122,21 @@ Counts count_step(const Task& task, const GpuLimits& limits, const Placed& place
     if (p.rows == 0) continue;
     count_product(task, limits, tiling, p, i == kInputProduct, step);
     step.sum_reads += unit_turns * p.parts * (task.backward ? 1 : p.rows / p.gate_units);
-    if (i == kInputProduct) {
-      (tiling.tier == Tier::block ? step.input_block_step : step.input_step) += 1;
-      continue;
-    }
+    if (i == kInputProduct) continue;
     count_exchange(task, tiling, p, resident_blocks, step);
     step.backward_step += task.backward ? 1 : 0;
-    step.fma_step += tiling.arithmetic == Arithmetic::fma ? 1 : 0;
-    step.warps += tiling.warps;
+
     step.rounds += g.rounds - 1;
     // A warp that finishes units and also multiplies starts its product late.
     if (p.warps() + g.unit_warps > tiling.warps)
       step.busy_unit_warps += g.rounds * unit_accesses(task, tiling.input > 0);
     step.crowded_scheduler += per_scheduler(g.unit_warps) - 1;
   }
+  // Runs of units that are not whole chunks travel in short pieces.
+  step.ragged_steps =
+      tiling.blocks > 1 && g.units % (4 * granule_values(tiling.arithmetic)) != 0 ? g.rounds : 0;
   step.exact_step = task.precision == Precision::f32 ? 1 : 0;
-  step.gates = unit_turns * (cell.gates + 1) / 5 * (1 + 0.3 * step.exact_step);
-  step.unit_accesses = unit_turns * unit_accesses(task, tiling.input > 0);
+
   return step;
 }
 
@@ -189,6 +187,7 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
     const bool narrow =
         task.backward || task.state % values != 0 || values * task.element_bytes() != 16;
     once.loaded_kilobytes += kilobytes;
+
     once.narrow_loads += narrow ? kilobytes * 2 * values : 0;
   }
   Counts counts;
@@ -220,7 +219,7 @@ Counts count_stepwise_work(const Task& task, const GpuLimits& limits) {
   for (int p = 0; p < cell.phases; ++p) {
     const double rows = cell.phase[p].gates * (cell.phase[p].projects ? task.state : task.hidden);
     const double depth = p == 0 ? task.state : task.hidden;
-    counts.stages += steps;
+    (task.backward ? counts.backward_stages : counts.stages) += steps;
     count_library(task, limits, steps, task.batch, task.backward ? rows : depth,
                   task.backward ? depth : rows, counts);
   }

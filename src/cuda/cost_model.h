@@ -6,57 +6,50 @@
 
 namespace rondo::cuda {
 
-// The clocks are a robust least-squares fit to 830 measured plans.
+// The clocks are a robust least-squares fit to about 1000 measured plans.
 // name, what it counts as, clocks on an H100, whether blocks on one multiprocessor take turns at it
 #define RONDO_COST_TERMS(X)                           \
-  X(block_step, "latency", 260, false)                \
-  X(cluster_step, "exchange", 320, false)             \
-  X(grid_step, "exchange", 790, false)                \
-  X(backward_step, "latency", 25, false)              \
-  X(grid_backward_step, "exchange", 190, false)       \
-  X(exact_step, "latency", 27, false)                 \
-  X(fma_step, "latency", 1.5, false)                  \
-  X(warps, "latency", 0.09, true)                     \
-  X(mma_chain, "latency", 2.7, false)                 \
-  X(fma_chain, "latency", 0.06, false)                \
-  X(passes, "latency", 0.9, false)                    \
-  X(mma, "arithmetic", 3.6, true)                     \
-  X(fma, "arithmetic", 0.75, true)                    \
-  X(splitting, "arithmetic", 1.4, true)               \
-  X(mma_emits, "shared memory", 11, true)             \
-  X(fma_emits, "shared memory", 0.36, true)           \
+  X(block_step, "latency", 290, false)                \
+  X(cluster_step, "exchange", 310, false)             \
+  X(grid_step, "exchange", 650, false)                \
+  X(backward_step, "latency", 17, false)              \
+  X(grid_backward_step, "exchange", 210, false)       \
+  X(exact_step, "latency", 47, false)                 \
+  X(mma_chain, "latency", 2.3, false)                 \
+  X(mma, "arithmetic", 4.1, true)                     \
+  X(fma, "arithmetic", 0.79, true)                    \
+  X(splitting, "arithmetic", 1.3, true)               \
+  X(mma_emits, "shared memory", 17, true)             \
   X(operand_reads, "shared memory", 0.55, true)       \
-  X(weight_reads, "shared memory", 0.59, true)        \
-  X(sum_reads, "shared memory", 1.7, true)            \
-  X(rounds, "gates", 84, false)                       \
-  X(busy_unit_warps, "gates", 8.1, false)             \
-  X(crowded_scheduler, "gates", 57, false)            \
-  X(gates, "gates", 1.3, true)                        \
-  X(unit_accesses, "gates", 0.43, true)               \
-  X(input_mma, "arithmetic", 3.5, true)               \
-  X(input_fma, "arithmetic", 1.3, true)               \
-  X(input_block_step, "latency", 2.4, false)          \
-  X(input_step, "latency", 12, false)                 \
-  X(cluster_peers, "exchange", 7.2, false)            \
-  X(cluster_kilobytes, "exchange", 75, true)          \
-  X(cluster_messages, "exchange", 0.009, true)        \
-  X(polls, "exchange", 550, false)                    \
-  X(polled_kilobytes, "exchange", 7.1, false)         \
-  X(all_polled_kilobytes, "exchange", 0.068, false)   \
-  X(all_posted_kilobytes, "exchange", 0.38, false)    \
-  X(grid_peers, "exchange", 6.5, false)               \
-  X(streamed_kilobytes, "weight bytes", 30, false)    \
-  X(memory_clocks, "memory", 0.38, false)             \
-  X(launches, "launches", 10000, false)               \
-  X(grid_launches, "launches", 8200, false)           \
-  X(loaded_kilobytes, "weight bytes", 6.8, true)      \
-  X(narrow_loads, "weight bytes", 6.8, true)          \
-  X(library_calls, "launches", 6900, false)           \
-  X(library_clocks, "large products", 0.82, false)    \
-  X(f32_library_calls, "large products", 5300, false) \
+  X(weight_reads, "shared memory", 0.58, true)        \
+  X(sum_reads, "shared memory", 2.1, true)            \
+  X(rounds, "gates", 66, false)                       \
+  X(busy_unit_warps, "gates", 7.3, false)             \
+  X(crowded_scheduler, "gates", 49, false)            \
+  X(input_mma, "arithmetic", 3.9, true)               \
+  X(input_fma, "arithmetic", 1.4, true)               \
+  X(cluster_peers, "exchange", 5.9, false)            \
+  X(cluster_kilobytes, "exchange", 71, true)          \
+  X(polls, "exchange", 260, false)                    \
+  X(poll_loads, "exchange", 34, false)                \
+  X(ragged_steps, "latency", 71, false)               \
+  X(polled_kilobytes, "exchange", 4.8, false)         \
+  X(all_polled_kilobytes, "exchange", 0.028, false)   \
+  X(all_posted_kilobytes, "exchange", 0.49, false)    \
+  X(grid_peers, "exchange", 5.3, false)               \
+  X(streamed_kilobytes, "weight bytes", 34, false)    \
+  X(memory_clocks, "memory", 0.42, false)             \
+  X(launches, "launches", 8000, false)                \
+  X(grid_launches, "launches", 10000, false)          \
+  X(loaded_kilobytes, "weight bytes", 9.4, true)      \
+  X(narrow_loads, "weight bytes", 8.4, true)          \
+  X(library_calls, "launches", 6600, false)           \
+  X(library_clocks, "large products", 0.86, false)    \
+  X(f32_library_calls, "large products", 6300, false) \
   X(f32_library_clocks, "large products", 1.4, false) \
-  X(stages, "launches", 150, false)                   \
-  X(stage_clocks, "memory", 2.6, false)
+  X(stages, "launches", 120, false)                   \
+  X(backward_stages, "launches", 8700, false)         \
+  X(stage_clocks, "memory", 1.9, false)
 
 #define RONDO_COST_FIELD(name, bound, clocks, takes_turns) double name = 0;
 struct Counts {

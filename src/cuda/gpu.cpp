@@ -24,7 +24,11 @@ enum DeviceAttribute {
   kSharedBytesOfBlock = 97,
   kHasPools = 115,
 };
-enum FunctionAttribute { kMaxDynamicSharedBytes = 8, kAllowsLargeClusters = 14 };
+enum FunctionAttribute {
+  kStaticSharedBytes = 1,
+  kMaxDynamicSharedBytes = 8,
+  kAllowsLargeClusters = 14
+};
 
 int attribute(int device, DeviceAttribute which) {
   int value = 0;
@@ -195,8 +199,11 @@ Handle Gpu::load(const KernelSource& source) {
     Handle module = nullptr, function = nullptr;
     check(api.cuModuleLoadData(&module, binary.cubin.data()), "loading a kernel");
     check(api.cuModuleGetFunction(&function, module, source.name.c_str()), "finding a kernel");
-    // This is refused for kernels with static shared memory, which need no more.
-    api.cuFuncSetAttribute(function, kMaxDynamicSharedBytes, limits_.shared_bytes);
+    int static_bytes = 0;
+    check(api.cuFuncGetAttribute(&static_bytes, kStaticSharedBytes, function), "reading a kernel");
+    check(api.cuFuncSetAttribute(function, kMaxDynamicSharedBytes,
+                                 limits_.shared_bytes - static_bytes),
+          "giving a kernel shared memory");
     if (limits_.architecture >= 90) api.cuFuncSetAttribute(function, kAllowsLargeClusters, 1);
     return function;
   });

@@ -70,6 +70,7 @@ struct MatmulHeuristic {
   X(cuMemsetD32Async, , void*, unsigned, size_t, Handle)                \
   X(cuModuleLoadData, , Handle*, const void*)                           \
   X(cuModuleGetFunction, , Handle*, Handle, const char*)                \
+  X(cuFuncGetAttribute, , int*, int, Handle)                            \
   X(cuFuncSetAttribute, , Handle, int, int)                             \
   X(cuOccupancyMaxActiveClusters, , int*, Handle, const LaunchConfig*)  \
   X(cuLaunchKernelEx, , const LaunchConfig*, Handle, void**, void**)    \

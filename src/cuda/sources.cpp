@@ -43,7 +43,7 @@ KernelSource chain_source(const Task& task, const RowLayout& row, const Tiling& 
                                 : fmt::format("ChainArguments<{}, {}>", chain, tiling.chains),
           .config = fmt::format(
               "  using Cell = cells::{};\n"
-              "  using Element = {};\n"
+              "  using Element = {};\n  "
               "  static constexpr int kHidden = {}, kState = {};\n"
               "  static constexpr Tiling kTiling{};\n"
               "  static constexpr RowLayout kRow{{{}, {{{}, {}}}, {}, {}, {}, {}, {}}};\n"

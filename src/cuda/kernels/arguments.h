@@ -74,8 +74,7 @@ constexpr int kSplitChunk = 32;
 constexpr int kSplitThreads = 256;
 constexpr int kSplitSharedBytes = 83968;
 
-// c [part, m, n] = alpha * a [m, k] * b [n, k]^T + beta * c, where a part has `k_each` of the
-// depth.
+// c [part, m, n] = alpha * a [m, k] * b [n, k]^T + beta * c, for parts `k_each` deep.
 struct SplitArguments {
   View a, b, c;
   long long m = 0, n = 0, k = 0;

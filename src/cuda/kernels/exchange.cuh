@@ -17,9 +17,10 @@ namespace rondo::cuda {
 template <class K>
 class Group {
  public:
-  __forceinline__ explicit Group(const ChainLaunch& launch) : launch_(launch) {
-    for (int at = kBarrierBytes + threadIdx.x * kGranuleBytes; at < K::kGeometry.zeroed_bytes;
-         at += K::kThreads * kGranuleBytes) {
+  __forceinline__ explicit Group(const ChainLaunch& launch, bool zeroes_operands = true)
+      : launch_(launch) {
+    for (int at = kBarrierBytes + threadIdx.x * kGranuleBytes;
+         zeroes_operands && at < K::kGeometry.zeroed_bytes; at += K::kThreads * kGranuleBytes) {
       *shared_at<uint4>(at) = {};
     }
     if constexpr (K::kTier == Tier::cluster) {
@@ -182,6 +183,9 @@ class Broadcast {
 
   __forceinline__ void wait(int step) const {
     if constexpr (K::kTier == Tier::cluster) group_.wait_for_bytes(P.exchanged_bytes, kPhase, step);
+    // A poll that comes too early costs a whole round trip. On an H100 this gains 2 to 8% at hidden
+    // sizes from 1024, where 400 clocks lose.
+    if constexpr (K::kTier == Tier::grid && K::kTiling.input == 0 && !Place::kFma) pause(200);
   }
 
   // The grid polls straight into the product's registers, each warp its own part of the depth.

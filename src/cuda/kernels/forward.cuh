@@ -33,8 +33,13 @@ __forceinline__ void forward_chain(
   constexpr bool kFolded = K::kTiling.input > 0;
   constexpr int kLast = K::Cell::kPhases - 1, kRounds = Seat<K>::kRounds;
 
-  Group<K> group(arguments.launch);
-  const ForwardChain& chain = arguments.chains[group.chain()];
+  const ForwardChain& chain = arguments.chains[Group<K>::chain()];
+  // Operands are zeroed for their padding, which is a good part of a single step.
+  constexpr int kDepth = K::kGeometry.product[0].padded_depth(K::kValues);
+  constexpr int kInputDepth = K::kGeometry.product[kInputProduct].padded_depth(K::kValues);
+  const bool padded =
+      kDepth != K::kState || chain.h_in.data == nullptr || (kFolded && kInputDepth != chain.input);
+  Group<K> group(arguments.launch, padded || !K::kSingleStep);
   const int steps = K::kSingleStep ? 1 : chain.steps;
   const Seat<K> seat(arguments.launch);
   Unit unit(chain, arguments.launch, seat.place());

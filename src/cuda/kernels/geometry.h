@@ -87,6 +87,7 @@ struct ProductGeometry : ProductTiling {
   constexpr int sum_offset(unsigned sequence, unsigned row) const {
     return sequence * sums_pitch + (sums_granule == 4 ? row : row / 4 * sums_granule + row % 4);
   }
+  constexpr int padded_depth(int values) const { return chunks_each * splits * 4 * values; }
   constexpr int warps() const { return row_warps * splits; }
   constexpr int streamed() const { return chunks_each - in_registers - in_shared; }
 };

@@ -97,6 +97,12 @@ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kLeftInFlight) : "memory");
 }
 
+__forceinline__ void pause(unsigned clocks) {
+  const unsigned start = clock();
+  while (static_cast<unsigned>(clock()) - start < clocks) {
+  }
+}
+
 // Clusters.
 __forceinline__ unsigned address_in_block(unsigned address, int rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
