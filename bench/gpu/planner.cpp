@@ -84,6 +84,7 @@ bool judge_planner(const Settings& settings) {
     for (const auto& row : rows) workloads.push_back(row.workload);
     if (first == 0) {
       fmt::print("{} kernels\n", compile(workloads, {.top = 0, .choice = settings.choice}).size());
+      std::fflush(stdout);
     }
     for (size_t i = first; i < rows.size(); ++i) {
       Json result = describe(rows[i]);
