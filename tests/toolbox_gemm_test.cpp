@@ -142,6 +142,25 @@ TEST_P(Gemm, CrossesCacheBlocksInEachDimension) {
   expect_right({.m = 37, .k = 531, .n = 67, .input = DType::f64, .options = {.beta = 1}});
 }
 
+TEST_P(Gemm, TakesOneRowOneColumnAndShortSums) {
+  constexpr std::array<std::array<int64_t, 3>, 5> kShapes{
+      {{1, 301, 333}, {333, 301, 1}, {1, 77, 1}, {301, 1, 333}, {35, 2, 19}}};
+  for (const auto [m, k, n] : kShapes) {
+    for (const DType type : {DType::f32, DType::f16}) {
+      for (int choice = 0; choice < 8; ++choice) {
+        expect_right({m,
+                      k,
+                      n,
+                      type,
+                      DType::f32,
+                      {.transpose_a = (choice & 1) != 0,
+                       .transpose_b = (choice & 2) != 0,
+                       .beta = (choice & 4) != 0 ? 1.0 : 0.0}});
+      }
+    }
+  }
+}
+
 TEST_P(Gemm, RoundsA16BitOutputOnceHoweverLongTheSum) {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     expect_right({.m = 8, .k = 4096, .n = 16, .input = dtype, .options = {.beta = 1}});

@@ -22,24 +22,23 @@ RONDO_RANDOM float square_root(float value) { return __builtin_sqrtf(value); }
 RONDO_RANDOM float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 #endif
 
+constexpr int kRounds = 10;
+constexpr unsigned long long kFirstFactor = 0xD2511F53, kSecondFactor = 0xCD9E8D57;
+constexpr unsigned kLowKeyStep = 0x9E3779B9, kHighKeyStep = 0xBB67AE85;
+
 struct Block {
   unsigned x, y, z, w;
 };
 
 RONDO_RANDOM Block philox(Block counter, unsigned key_low, unsigned key_high) {
-#ifdef __CUDACC_RTC__
-#pragma unroll
-#else
-#pragma GCC unroll 10
-#endif
-  for (int round = 0; round < 10; ++round) {
-    const unsigned long long first = 0xD2511F53ULL * counter.x;
-    const unsigned long long second = 0xCD9E8D57ULL * counter.z;
+  for (int round = 0; round < kRounds; ++round) {
+    const unsigned long long first = kFirstFactor * counter.x;
+    const unsigned long long second = kSecondFactor * counter.z;
     counter = {
         static_cast<unsigned>(second >> 32) ^ counter.y ^ key_low, static_cast<unsigned>(second),
         static_cast<unsigned>(first >> 32) ^ counter.w ^ key_high, static_cast<unsigned>(first)};
-    key_low += 0x9E3779B9U;
-    key_high += 0xBB67AE85U;
+    key_low += kLowKeyStep;
+    key_high += kHighKeyStep;
   }
   return counter;
 }

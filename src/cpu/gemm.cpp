@@ -1,4 +1,7 @@
 // The general matrix product: blocks of b are packed into L2, and rows of a pass over them.
+#include <algorithm>
+#include <functional>
+
 #include "core/scratch.h"
 #include "core/views.h"
 #include "cpu/kernels.h"
@@ -13,9 +16,72 @@ constexpr int64_t kRowBlock = 96;
 constexpr int64_t kColumnBlock = 1024;
 constexpr int64_t kRowPitch = kDepthBlock + 16;
 constexpr int64_t kProductsPerThread = 1 << 18;
+constexpr int64_t kThinProductsPerThread = 1 << 16;
 
 // Columns of b as `Kernels::pack` takes them.
 View columns_of(const Tensor& b) { return view_of(b.transpose()); }
+
+int threads_for(const Call& call, double products, double per_thread) {
+  return static_cast<int>(std::clamp<double>(products / per_thread, 1, call.threads));
+}
+
+bool has_summable_rows(const Tensor& b) {
+  return b.dtype() == DType::f32 && b.stride(1) == 1 && b.size(1) >= 16;
+}
+
+// With one row of c, or a sum of one or two terms, packing b would cost more than the product.
+bool is_thin(const Tensor& a, const Tensor& b) {
+  const bool by_rows = has_summable_rows(b);
+  if (a.size(1) == 0) return false;
+  return a.size(0) == 1 ? by_rows || b.stride(0) == 1 : by_rows && a.size(1) <= 2;
+}
+
+// `c` is f32 with contiguous rows.
+void thin_product(Call& call, const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate) {
+  const Kernels& kernels = current_kernels();
+  const int64_t m = c.size(0), n = c.size(1), depth = a.size(1);
+  const bool by_dots = !has_summable_rows(b);
+  Tensor left = a;
+  if (a.dtype() != DType::f32 || (a.stride(1) != 1 && depth > 1)) {
+    left = take_rows(call, a.shape(), DType::f32);
+    map(call, {.out = left, .a = a});
+  }
+  float* const apart = by_dots && accumulate ? call.arena.take<float>(n) : nullptr;
+  if (call.arena.measuring()) return;
+  const double products = static_cast<double>(m * n) * static_cast<double>(depth);
+  parallel(threads_for(call, products, kThinProductsPerThread), [&](int member, int members) {
+    const Range rows = m == 1 ? Range{0, 1} : share(m, members, member);
+    const Range columns = m == 1 ? share(n, members, member, kernels.panel()) : Range{0, n};
+    if (rows.size() == 0 || columns.size() == 0) return;
+    const float* from = left.data<float>() + rows.begin * left.stride(0);
+    float* to = c.data<float>() + rows.begin * c.stride(0) + columns.begin;
+    if (!by_dots) {
+      kernels.sum_rows({.a = from,
+                        .a_pitch = left.stride(0),
+                        .rows = rows.size(),
+                        .depth = depth,
+                        .w = b.data<float>() + columns.begin,
+                        .w_dtype = DType::f32,
+                        .panel_pitch = b.stride(0),
+                        .columns = columns.size(),
+                        .c = to,
+                        .c_pitch = c.stride(0),
+                        .accumulate = accumulate});
+      return;
+    }
+    float* sums = accumulate ? apart + columns.begin : to;
+    kernels.dots({.a = from,
+                  .a_pitch = 0,
+                  .rows = 1,
+                  .depth = depth,
+                  .w = offset(columns_of(b), 0, columns.begin),
+                  .columns = columns.size(),
+                  .c = sums,
+                  .c_pitch = 0,
+                  .vector_pitch = kernels.lanes});
+    if (accumulate) std::transform(to, to + columns.size(), sums, to, std::plus<>());
+  });
+}
 
 class BlockedProduct {
  public:
@@ -32,8 +98,7 @@ class BlockedProduct {
 
   void run(Call& call) const {
     const auto work = static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);
-    const int threads =
-        static_cast<int>(std::clamp<double>(work / kProductsPerThread, 1, call.threads));
+    const int threads = threads_for(call, work, kProductsPerThread);
     const int64_t panels = ceil_div(std::min(n_, kColumnBlock), kernels_.panel());
     const int64_t each = round_up(kRowBlock * kRowPitch + panels * panel_pitch(), 1024);
     auto* scratch = call.arena.take<float>(each * threads);
@@ -141,6 +206,13 @@ double cost(const Tensor& a, int64_t n) {
   return rows * columns + 12 * columns + (a.stride(1) == 1 ? 0 : 24 * rows);
 }
 
+// c^T = b^T a^T wastes fewer lanes if c is narrow; with a long sum, that repays transposing it.
+bool is_better_turned(const Tensor& a, const Tensor& b, const Tensor& c) {
+  if (c.size(0) == 1 || c.size(1) == 1) return c.size(0) > 1;
+  return a.size(1) >= 512 ? cost(b.transpose(), c.size(0)) < 0.9 * cost(a, c.size(1))
+                          : c.stride(1) != 1 && c.stride(0) == 1;
+}
+
 }  // namespace
 
 void gemm(Call& call, const Gemm& gemm) {
@@ -152,15 +224,17 @@ void gemm(Call& call, const Gemm& gemm) {
   } else {
     const bool plain =
         c.dtype() == DType::f32 && gemm.alpha == 1 && (gemm.beta == 0 || gemm.beta == 1);
-    // c^T = b^T a^T wastes fewer lanes if c is narrow; with a long sum, that repays transposing it.
-    const bool turned = a.size(1) >= 512 ? cost(b.transpose(), c.size(0)) < 0.9 * cost(a, c.size(1))
-                                         : c.stride(1) != 1 && c.stride(0) == 1;
+    const bool turned = is_better_turned(a, b, c);
     Tensor target = turned ? c.transpose() : c;
     const bool in_place = plain && (target.stride(1) == 1 || target.size(1) == 1);
     if (!in_place) target = take_rows(call, target.shape(), DType::f32);
-    BlockedProduct(turned ? b.transpose() : a, turned ? a.transpose() : b, target,
-                   in_place && gemm.beta == 1)
-        .run(call);
+    const Tensor left = turned ? b.transpose() : a, right = turned ? a.transpose() : b;
+    const bool accumulate = in_place && gemm.beta == 1;
+    if (is_thin(left, right)) {
+      thin_product(call, left, right, target, accumulate);
+    } else {
+      BlockedProduct(left, right, target, accumulate).run(call);
+    }
     if (in_place) return;
     product = turned ? target.transpose() : target;
   }

@@ -113,6 +113,8 @@ struct Kernels {
   void (*narrow)(const float* from, int64_t count, DType dtype, uint16_t* to);
   void (*multiply)(const Product&);
   void (*dots)(const Dots&);
+  // Reads an f32 `w` [depth, columns] where it lies, with rows `panel_pitch` apart.
+  void (*sum_rows)(const Product&);
   // c [n] += a [depth] * b [depth, n]
   void (*multiply_f64)(const double* a, const double* b, int64_t depth, int64_t n, double* c);
 

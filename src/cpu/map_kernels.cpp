@@ -2,6 +2,7 @@
 // each target; contraction is off for this file, so that every target gives the same bits.
 #include <cmath>
 
+#include "core/integers.h"
 #include "core/philox.h"
 #include "cpu/targets.h"
 
@@ -14,6 +15,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace rondo::cpu::HWY_NAMESPACE {
 namespace {
+
+using WordVector = hn::Vec<Words>;
 
 struct ExactMath {
   static double constant(double value) { return value; }
@@ -83,12 +86,47 @@ void map_run(const MapRun<T>& run) {
   }
 }
 
+// The high and low halves of each word's product with `factor`.
+HWY_INLINE void multiply_wide(WordVector words, uint32_t factor, WordVector& high,
+                              WordVector& low) {
+#if HWY_TARGET == HWY_SCALAR
+  const uint64_t product = uint64_t{hn::GetLane(words)} * factor;
+  high = hn::Set(Words(), static_cast<uint32_t>(product >> 32));
+  low = hn::Set(Words(), static_cast<uint32_t>(product));
+#else
+  const hn::Repartition<uint64_t, Words> pairs;
+  const auto by = hn::Set(Words(), factor);
+  const auto even = hn::MulEven(words, by);
+  const auto odd =
+      hn::MulEven(hn::BitCast(Words(), hn::ShiftRight<32>(hn::BitCast(pairs, words))), by);
+  high = hn::OddEven(hn::BitCast(Words(), odd), hn::BitCast(Words(), hn::ShiftRight<32>(even)));
+  low = hn::OddEven(hn::BitCast(Words(), hn::ShiftLeft<32>(odd)), hn::BitCast(Words(), even));
+#endif
+}
+
 void draw(uint64_t seed, uint64_t position, unsigned series, int blocks, bool gaussian,
           float* HWY_RESTRICT to) {
-  unsigned x[kRandomBlocks], y[kRandomBlocks], z[kRandomBlocks], w[kRandomBlocks];
-  for (int i = 0; i < blocks; ++i) {
-    const random::Block block = random::block_at(seed, position + i, series);
-    x[i] = block.x, y[i] = block.y, z[i] = block.z, w[i] = block.w;
+  static_assert(kRandomBlocks % kLanes == 0);
+  uint32_t x[kRandomBlocks], y[kRandomBlocks], z[kRandomBlocks], w[kRandomBlocks];
+  const int padded = round_up(blocks, kLanes);
+  for (int i = 0; i < padded; ++i) {
+    x[i] = static_cast<uint32_t>(position + i), y[i] = static_cast<uint32_t>((position + i) >> 32);
+    z[i] = series, w[i] = 0;
+  }
+  // `random::philox` for a vector of blocks; the compiler's own form is mostly shuffles.
+  const Words words;
+  auto key_low = static_cast<uint32_t>(seed), key_high = static_cast<uint32_t>(seed >> 32);
+  for (int round = 0; round < random::kRounds; ++round) {
+    for (int i = 0; i < padded; i += kLanes) {
+      WordVector first_high, first_low, second_high, second_low;
+      multiply_wide(hn::LoadU(words, x + i), random::kFirstFactor, first_high, first_low);
+      multiply_wide(hn::LoadU(words, z + i), random::kSecondFactor, second_high, second_low);
+      hn::StoreU(second_high ^ hn::LoadU(words, y + i) ^ hn::Set(words, key_low), words, x + i);
+      hn::StoreU(first_high ^ hn::LoadU(words, w + i) ^ hn::Set(words, key_high), words, z + i);
+      hn::StoreU(second_low, words, y + i);
+      hn::StoreU(first_low, words, w + i);
+    }
+    key_low += random::kLowKeyStep, key_high += random::kHighKeyStep;
   }
   if (gaussian) {
     for (int64_t i = 0; i < blocks; ++i) {

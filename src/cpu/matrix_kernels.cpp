@@ -246,6 +246,41 @@ void dots(const Dots& product) {
   product.w.type == kF16 ? dots_as<F16>(product) : dots_as<Bf16>(product);
 }
 
+template <int kDepth>
+HWY_INLINE void sum_some_rows(const Product& p, int64_t first) {
+  const int64_t pitch = p.panel_pitch, whole = p.columns / kLanes * kLanes,
+                rest = p.columns - whole;
+  const float* w = static_cast<const float*>(p.w) + first * pitch;
+  const bool accumulate = p.accumulate || first > 0;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    float* c = p.c + row * p.c_pitch;
+    Vector factors[kDepth];
+#pragma GCC unroll 8
+    for (int k = 0; k < kDepth; ++k) factors[k] = splat(p.a[row * p.a_pitch + first + k]);
+    const auto sum_at = [&](int64_t column, const auto& read) {
+      Vector sum = factors[0] * read(w + column);
+#pragma GCC unroll 8
+      for (int k = 1; k < kDepth; ++k)
+        sum = hn::MulAdd(factors[k], read(w + k * pitch + column), sum);
+      return accumulate ? sum + read(c + column) : sum;
+    };
+#pragma GCC unroll 2
+    for (int64_t column = 0; column < whole; column += kLanes)
+      store(sum_at(column, [](const float* from) { return load(from); }), c + column);
+    if (rest == 0) continue;
+    store_first(sum_at(whole, [&](const float* from) { return load_first(from, rest); }), rest,
+                c + whole);
+  }
+}
+
+void sum_rows(const Product& product) {
+  constexpr int kRun = 8;
+  int64_t k = 0;
+  for (; k + kRun <= product.depth; k += kRun) sum_some_rows<kRun>(product, k);
+  for (; k + 2 <= product.depth; k += 2) sum_some_rows<2>(product, k);
+  if (k < product.depth) sum_some_rows<1>(product, k);
+}
+
 void multiply_f64(const double* a, const double* b, int64_t depth, int64_t n,
                   double* HWY_RESTRICT c) {
   int64_t k = 0;
@@ -275,6 +310,7 @@ void fill_matrix_kernels(Kernels& kernels) {
   kernels.narrow = narrow;
   kernels.multiply = multiply;
   kernels.dots = dots;
+  kernels.sum_rows = sum_rows;
   kernels.multiply_f64 = multiply_f64;
 }
 
