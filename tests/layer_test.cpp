@@ -313,6 +313,13 @@ TEST_P(Layer, ForwardNamesWhatDoesNotFit) {
                      "peepholes");
 }
 
+TEST_P(Layer, TheNextCallSurvivesRunningOutOfHostMemory) {
+  // More than the address space, so that overcommitting cannot grant it.
+  RONDO_EXPECT_ERROR(Tensor::empty({int64_t{1} << 46}, DType::f32), "out of host memory");
+  const Call call = call_of(kTwoWayLstm);
+  EXPECT_TRUE(matches_reference(call, run(call)));
+}
+
 TEST_P(Layer, ARefusedCallWritesNothing) {
   const Call call = call_of({.input = 16, .hidden = 16});
   const Tensor y = Tensor::zeros({12, 4, 16}, DType::f32, device());
