@@ -1,6 +1,5 @@
 // The general matrix product: blocks of b are packed into L2, and rows of a pass over them.
 #include <algorithm>
-#include <functional>
 
 #include "core/scratch.h"
 #include "core/views.h"
@@ -40,13 +39,11 @@ bool is_thin(const Tensor& a, const Tensor& b) {
 void thin_product(Call& call, const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate) {
   const Kernels& kernels = current_kernels();
   const int64_t m = c.size(0), n = c.size(1), depth = a.size(1);
-  const bool by_dots = !has_summable_rows(b);
   Tensor left = a;
   if (a.dtype() != DType::f32 || (a.stride(1) != 1 && depth > 1)) {
     left = take_rows(call, a.shape(), DType::f32);
     map(call, {.out = left, .a = a});
   }
-  float* const apart = by_dots && accumulate ? call.arena.take<float>(n) : nullptr;
   if (call.arena.measuring()) return;
   const double products = static_cast<double>(m * n) * static_cast<double>(depth);
   parallel(threads_for(call, products, kThinProductsPerThread), [&](int member, int members) {
@@ -55,7 +52,7 @@ void thin_product(Call& call, const Tensor& a, const Tensor& b, const Tensor& c,
     if (rows.size() == 0 || columns.size() == 0) return;
     const float* from = left.data<float>() + rows.begin * left.stride(0);
     float* to = c.data<float>() + rows.begin * c.stride(0) + columns.begin;
-    if (!by_dots) {
+    if (has_summable_rows(b)) {
       kernels.sum_rows({.a = from,
                         .a_pitch = left.stride(0),
                         .rows = rows.size(),
@@ -69,17 +66,16 @@ void thin_product(Call& call, const Tensor& a, const Tensor& b, const Tensor& c,
                         .accumulate = accumulate});
       return;
     }
-    float* sums = accumulate ? apart + columns.begin : to;
     kernels.dots({.a = from,
                   .a_pitch = 0,
                   .rows = 1,
                   .depth = depth,
                   .w = offset(columns_of(b), 0, columns.begin),
                   .columns = columns.size(),
-                  .c = sums,
+                  .c = to,
                   .c_pitch = 0,
-                  .vector_pitch = kernels.lanes});
-    if (accumulate) std::transform(to, to + columns.size(), sums, to, std::plus<>());
+                  .vector_pitch = kernels.lanes,
+                  .accumulate = accumulate});
   });
 }
 

@@ -39,6 +39,7 @@ struct Dots {
   float* c;
   int64_t c_pitch;
   int64_t vector_pitch;
+  bool accumulate = false;
 };
 
 // One phase of a cell on a run of units of one sequence. Every pointer is at the run's first unit,

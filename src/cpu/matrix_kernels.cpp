@@ -234,8 +234,9 @@ void dots_as(const Dots& p) {
       for (int i = 0; i < kColumns; ++i) {
         const int64_t column = first + i;
         if (column >= p.columns) break;
-        p.c[row * p.c_pitch + column / kLanes * p.vector_pitch + column % kLanes] =
-            hn::GetLane(hn::SumOfLanes(Floats(), sums[i]));
+        float& to = p.c[row * p.c_pitch + column / kLanes * p.vector_pitch + column % kLanes];
+        const float sum = hn::GetLane(hn::SumOfLanes(Floats(), sums[i]));
+        to = p.accumulate ? to + sum : sum;
       }
     }
   }
