@@ -59,8 +59,8 @@ std::string name_of(const Candidate& candidate) {
 
 std::string kernel_text(const Workload& workload, const Task& task, const Candidate& candidate) {
   const DType dtype = dtype_of(workload.precision);
-  return chain_source(task, row_layout(workload.spec, row_alignment(dtype, Device::cuda())),
-                      candidate.tiling, usual_alignment(workload.spec, dtype))
+  return chain_source(task, row_layout(workload.spec, dtype, Device::cuda()), candidate.tiling,
+                      usual_alignment(workload.spec, dtype))
       .text();
 }
 

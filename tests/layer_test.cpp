@@ -259,6 +259,27 @@ TEST_P(Layer, TheMemoryOfTrainingIsLinearInSteps) {
   EXPECT_LE(bytes(2000), 10 * bytes(200));
 }
 
+// Long enough for the gates, and their gradients, to be kept a span at a time.
+TEST_P(Layer, TrainsInSpansWithLittleWorkspace) {
+  if (!device().is_cuda()) GTEST_SKIP() << "the CPU's chunks are tested with its threads";
+  const Spec narrow{.input = 1, .hidden = 18, .layers = 3};
+  const Spec wide{
+      .cell = Cell::augru, .input = 200, .hidden = 200, .direction = Direction::reverse};
+  for (const Spec& spec : {narrow, wide}) {
+    for (const Precision precision : {Precision::f32, Precision::bf16}) {
+      check::Case test = make_case(spec, device(), true, spec.layers > 1 ? 2501 : 1001, 16);
+      test.workload.precision = precision;
+      test.accumulate = test.lengths = true;
+      EXPECT_TRUE(passes(test));
+      if (spec.has_attention()) continue;
+      const Call call = placed_call(test);
+      const int64_t steps = test.workload.steps;
+      EXPECT_LE(workspace_bytes(call, steps),
+                tape_bytes(spec, steps, 16, dtype_of(precision), device()) / 2);
+    }
+  }
+}
+
 TEST_P(Layer, GradientsKeepTheRangeOfF32) {
   std::vector<Case> cases;
   for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16}) {

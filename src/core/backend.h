@@ -56,6 +56,8 @@ struct Schedule {
   int64_t chunk_steps = 0;
   // The layers of a one-way stack run side by side, each a chunk behind the one that feeds it.
   bool overlap_layers = false;
+  // A one-way stack's backward pass keeps the gates' gradients of this many chunks at a time.
+  int64_t span_chunks = 1;
 };
 
 // `a` and `b`, where present, have the shape of `out`.
@@ -115,6 +117,8 @@ inline DType work_dtype(DType dtype, Device device) {
 inline int row_alignment(DType dtype, Device device) {
   return device.is_cuda() ? static_cast<int>(16 / size_of(dtype)) : 16;
 }
+
+RowLayout row_layout(const Spec& spec, DType dtype, Device device);
 
 // The problem that a workload stands for.
 inline Problem problem_of(const Workload& workload, Pass pass, const PlanChoice& choice) {

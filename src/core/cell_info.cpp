@@ -1,7 +1,6 @@
 #include "core/cell_info.h"
 
 #include "core/fail.h"
-#include "core/integers.h"
 
 namespace rondo {
 namespace {
@@ -54,21 +53,5 @@ CellIndex index_of(const Spec& spec) {
 const CellInfo& cell_info(const Spec& spec) { return kCells[index_of(spec)]; }
 
 const CellInfo& cell_info(int index) { return kCells[index]; }
-
-RowLayout row_layout(const Spec& spec, int alignment) {
-  const CellInfo& cell = cell_info(spec);
-  const int hidden = static_cast<int>(spec.hidden);
-  const int state = round_up(static_cast<int>(spec.state_width()), alignment);
-  RowLayout row;
-  row.plane = round_up(hidden, alignment);
-  row.operand[0] = cell.saved * row.plane;
-  row.operand[1] = row.operand[0] + state;
-  row.tape = row.operand[1] + (cell.phases - 1) * row.plane;
-  row.extra_dgate = round_up(cell.gates * hidden, alignment);
-  row.dattention = row.extra_dgate + (cell.split_gate || cell.projects() ? state : 0);
-  row.dgates = row.dattention + (cell.attention ? row.plane : 0);
-  row.totals = (2 * cell.gates + (cell.peephole ? cells::kPeepholes : 0)) * hidden;
-  return row;
-}
 
 }  // namespace rondo

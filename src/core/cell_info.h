@@ -39,7 +39,4 @@ inline int64_t phase_depth(const Spec& spec, int phase) {
   return phase == 0 ? spec.state_width() : spec.hidden;
 }
 
-// Each part of a row starts at a multiple of `alignment` elements.
-RowLayout row_layout(const Spec& spec, int alignment);
-
 }  // namespace rondo

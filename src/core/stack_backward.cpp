@@ -41,11 +41,12 @@ class StackBackward {
         dh_(call, problem, schedule, spec_.state_width(), options.dh, gradients.h0),
         dc_(call, problem, schedule, cell_.cell_state ? spec_.hidden : 0, options.dc, gradients.c0),
         live_chains_(schedule.overlap_layers ? spec_.layers : spec_.directions()),
-        by_chunks_(live_chains_ == 1 && chunk_count(problem, schedule) > 1) {
+        span_steps_(spec_.directions() == 1
+                        ? std::min(schedule.span_chunks * schedule.chunk_steps, problem.steps)
+                        : problem.steps) {
     const DType work = work_dtype(problem.dtype, call.device);
     const int64_t steps = problem.steps, batch = problem.batch;
-    dgates_ = take_contiguous(
-        call, {live_chains_, by_chunks_ ? schedule.chunk_steps : steps, batch, row_.dgates}, work);
+    dgates_ = take_contiguous(call, {live_chains_, span_steps_, batch, row_.dgates}, work);
     totals_ = take_contiguous(call, {live_chains_, batch, row_.totals}, DType::f32);
     // A layer's chains end before its input's gradient is made, so one buffer serves all in turn.
     const int64_t buffers = std::min(schedule.overlap_layers ? spec_.layers : 1, spec_.layers - 1);
@@ -53,8 +54,8 @@ class StackBackward {
     for (const auto matrix : kMatrices) {
       const int64_t most =
           std::max((weights.front().*matrix).elements(), (weights.back().*matrix).elements());
-      if (by_chunks_ && problem.dtype != DType::f32 && most > 0)
-        wide_sums_.*matrix = take_contiguous(call, {most}, DType::f32);
+      if (span_steps_ < steps && problem.dtype != DType::f32 && most > 0)
+        wide_sums_.*matrix = take_contiguous(call, {live_chains_, most}, DType::f32);
     }
     if (gradients.attention) dattention_ = take_contiguous(call, {steps, batch}, DType::f32);
   }
@@ -67,9 +68,23 @@ class StackBackward {
   }
 
  private:
-  Tensor dgates_of(int64_t index, Span span) const {
-    return Span{by_chunks_ ? 0 : span.begin, span.steps}.of(
-        dgates_.select(0, index % live_chains_));
+  // The steps whose gate gradients are kept together with the piece's, and used up at once.
+  Span span_of(const Piece& piece) const {
+    const int64_t done = piece.chunk * schedule_.chunk_steps / span_steps_ * span_steps_;
+    const int64_t steps = std::min(span_steps_, problem_.steps - done);
+    return {piece.reverse ? done : problem_.steps - done - steps, steps};
+  }
+  bool in_first_span(const Piece& piece) const {
+    return piece.chunk * schedule_.chunk_steps < span_steps_;
+  }
+  bool ends_span(const Piece& piece) const {
+    return piece.is_last || (piece.chunk + 1) * schedule_.chunk_steps % span_steps_ == 0;
+  }
+
+  // `steps` lie in the piece's span.
+  Tensor dgates_of(const Piece& piece, Span steps) const {
+    return Span{steps.begin - span_of(piece).begin, steps.steps}.of(
+        dgates_.select(0, piece.index % live_chains_));
   }
   Tensor totals_of(int64_t index) const { return totals_.select(0, index % live_chains_); }
 
@@ -93,7 +108,7 @@ class StackBackward {
     if (problem_.recurrent_dropout) chain.keep = offset(view_of(tape_.keep()), piece.index);
     chain.attention = offset(step_view_of(out_.attention), piece.begin);
     chain.tape = offset(view_of(tape_.rows(piece.index)), piece.begin);
-    chain.dgates = view_of(dgates_of(piece.index, {piece.begin, piece.steps}));
+    chain.dgates = view_of(dgates_of(piece, {piece.begin, piece.steps}));
     chain.totals = view_of(totals_of(piece.index));
     chain.adds_to_totals = !piece.is_first();
     return chain;
@@ -103,34 +118,39 @@ class StackBackward {
     std::array<BackwardChain, kMaxChains> chains;
     for (size_t i = 0; i < pieces.size(); ++i) chains[i] = chain_of(pieces[i]);
     call_.backend.backward(call_, problem_, schedule_, std::span(chains.data(), pieces.size()));
-    for (const Piece& piece : pieces) {
-      const Span own{piece.begin, piece.steps}, span = by_chunks_ ? own : Span{0, problem_.steps};
-      if (schedule_.overlap_layers && piece.layer > 0) {
-        input_gradient(piece.layer, own);
-      } else if (by_chunks_ || (piece.is_last && piece.direction == 0)) {
-        input_gradient(piece.layer, span);
+    if (schedule_.overlap_layers) {
+      // The layer below needs each chunk in the next wave.
+      for (const Piece& piece : pieces) {
+        if (piece.layer == 0 && !ends_span(piece)) continue;
+        input_gradient({&piece, 1},
+                       piece.layer == 0 ? span_of(piece) : Span{piece.begin, piece.steps});
       }
-      if (!by_chunks_ && !piece.is_last) continue;
-      if (dattention_) add_attention_gradient(piece.index, span);
+    } else if (ends_span(pieces[0])) {
+      input_gradient(pieces, span_of(pieces[0]));
+    }
+    for (const Piece& piece : pieces) {
+      if (!ends_span(piece)) continue;
+      const Span span = span_of(piece);
+      if (dattention_) add_attention_gradient(piece, span);
       if (gradients_.weights.empty()) continue;
       matrix_gradients(piece, span);
       if (piece.is_last) vector_gradients(piece.index);
     }
   }
 
-  void input_gradient(int64_t layer, Span span) {
+  void input_gradient(std::span<const Piece> directions, Span span) {
+    const int64_t layer = directions[0].layer;
     if (!dinput_of(layer)) return;
     const Arena::Scope scope(call_.arena);
     const Tensor target = span.of(dinput_of(layer));
     const Tensor sum =
         is_matrix(target) ? target : take_rows(call_, target.shape(), target.dtype());
-    for (int64_t direction = 0; direction < spec_.directions(); ++direction) {
-      const int64_t index = layer * spec_.directions() + direction;
-      const Tensor dgates = as_matrix(call_, dgates_of(index, span));
+    for (const Piece& piece : directions) {
+      const Tensor dgates = as_matrix(call_, dgates_of(piece, span));
       call_.backend.gemm(call_, {.a = columns(dgates, 0, cell_.gates * spec_.hidden),
-                                 .b = weights_[index].weight_ih,
+                                 .b = weights_[piece.index].weight_ih,
                                  .c = as_matrix(call_, sum),
-                                 .beta = direction == 0 ? 0. : 1.});
+                                 .beta = piece.direction == 0 ? 0. : 1.});
     }
     if (!is_matrix(target)) run_map(call_, {.out = target, .a = sum});
     if (layer > 0 && out_.tape_info.dropout > 0) {
@@ -140,9 +160,9 @@ class StackBackward {
     }
   }
 
-  void add_attention_gradient(int64_t index, Span span) {
+  void add_attention_gradient(const Piece& piece, Span span) {
     const Tensor shares =
-        columns(as_matrix(call_, dgates_of(index, span)), row_.dattention, spec_.hidden);
+        columns(as_matrix(call_, dgates_of(piece, span)), row_.dattention, spec_.hidden);
     call_.backend.sum_rows(call_, shares.transpose(), span.of(dattention_).reshape({-1}), true);
   }
 
@@ -172,16 +192,18 @@ class StackBackward {
   }
 
   // Rows of a matrix's gradient, from `first_row`, (+)= dproduct^T operand. A 16-bit gradient that
-  // is made in several chunks is summed in f32, and rounded once.
+  // is made in several spans is summed in f32, and rounded once.
   void outer_product(const Piece& piece, Tensor LayerWeights::*matrix, int64_t first_row,
                      const Tensor& dproduct, const Tensor& operand) {
     const Tensor& wanted = gradients_.weights[piece.index].*matrix;
     const Span rows{first_row, dproduct.size(1)};
-    const bool apart = by_chunks_ && wanted.dtype() != DType::f32;
-    const Tensor sum =
-        rows.of(apart ? (wide_sums_.*matrix).slice(0, 0, wanted.elements()).reshape(wanted.shape())
-                      : wanted);
-    const bool adds = (by_chunks_ && !piece.is_first()) || (options_.accumulate && !apart);
+    const bool apart = span_steps_ < problem_.steps && wanted.dtype() != DType::f32;
+    const Tensor sum = rows.of(apart ? (wide_sums_.*matrix)
+                                           .select(0, piece.index % live_chains_)
+                                           .slice(0, 0, wanted.elements())
+                                           .reshape(wanted.shape())
+                                     : wanted);
+    const bool adds = !in_first_span(piece) || (options_.accumulate && !apart);
     call_.backend.gemm(call_,
                        {.a = dproduct.transpose(), .b = operand, .c = sum, .beta = adds ? 1. : 0.});
     if (!apart || !piece.is_last) return;
@@ -193,7 +215,7 @@ class StackBackward {
 
   void matrix_gradients(const Piece& piece, Span span) {
     const LayerWeights& wanted = gradients_.weights[piece.index];
-    const Tensor dgates = as_matrix(call_, dgates_of(piece.index, span));
+    const Tensor dgates = as_matrix(call_, dgates_of(piece, span));
     if (wanted.weight_ih) {
       const Arena::Scope scope(call_.arena);
       outer_product(piece, &LayerWeights::weight_ih, 0,
@@ -245,7 +267,7 @@ class StackBackward {
   RowLayout row_;
   CarriedState dh_, dc_;
   int64_t live_chains_;
-  bool by_chunks_;  // Each chunk's gate gradients are used up before the next chunk runs.
+  int64_t span_steps_;
   LayerWeights wide_sums_;
   Tensor dgates_, totals_, dinputs_, dattention_;
 };

@@ -13,11 +13,30 @@ int64_t part_bytes(int64_t elements, DType dtype) {
 
 }  // namespace
 
+// What a matrix product reads starts at a multiple of `row_alignment`.
+RowLayout row_layout(const Spec& spec, DType dtype, Device device) {
+  const CellInfo& cell = cell_info(spec);
+  const int alignment = row_alignment(work_dtype(dtype, device), device);
+  const int hidden = static_cast<int>(spec.hidden), padded = round_up(hidden, alignment);
+  const int state = round_up(static_cast<int>(spec.state_width()), alignment);
+  RowLayout row;
+  // A GPU's threads save single values, and padding would be much of a narrow layer's tape.
+  row.plane = device.is_cuda() && hidden < 64 ? hidden : padded;
+  row.operand[0] = round_up(cell.saved * row.plane, alignment);
+  row.operand[1] = row.operand[0] + state;
+  row.tape = row.operand[1] + (cell.phases - 1) * padded;
+  row.extra_dgate = round_up(cell.gates * hidden, alignment);
+  row.dattention = row.extra_dgate + (cell.split_gate || cell.projects() ? state : 0);
+  row.dgates = row.dattention + (cell.attention ? padded : 0);
+  row.totals = (2 * cell.gates + (cell.peephole ? cells::kPeepholes : 0)) * hidden;
+  return row;
+}
+
 Tape::Tape(const Spec& spec, int64_t steps, int64_t batch, DType dtype, Device device, void* memory)
     : memory_(static_cast<char*>(memory)),
       device_(device),
       dtype_(work_dtype(dtype, device)),
-      row_(row_layout(spec, row_alignment(dtype_, device))),
+      row_(row_layout(spec, dtype, device)),
       steps_(steps),
       batch_(batch),
       layers_(spec.layers),

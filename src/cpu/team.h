@@ -81,7 +81,7 @@ template <class Worker, class ChainType>
 void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
                std::span<ChainType> chains) {
   const Kernels& kernels = all_kernels()[problem.packed.target];
-  const RowLayout row = row_layout(problem.spec, row_alignment(DType::f32, Device::cpu()));
+  const RowLayout row = row_layout(problem.spec, DType::f32, Device::cpu());
   const int count = static_cast<int>(chains.size());
   const Wave wave = wave_of(problem, schedule, count);
   const Split split = best_split(this_machine(call.threads, kernels.lanes), problem, wave);

@@ -1,5 +1,6 @@
 #include "cuda/backend.h"
 
+#include "core/tape.h"
 #include "cuda/chains.h"
 #include "cuda/tensor_ops.h"
 
@@ -11,9 +12,23 @@ namespace {
 constexpr int64_t kLongestChunk = 2048;
 constexpr int64_t kLargestProjection = int64_t{512} << 20;
 
-// Past this, the gates' gradients are made and used a third at a time, which saves a quarter of a
-// training step's memory for a few more launches.
-constexpr int64_t kLargestGradients = int64_t{80} << 20;
+// Training keeps its gates, or their gradients, for a span of the steps at a time. That holds the
+// workspace to a share of the tape, for a few more launches.
+int64_t count_spans(const Problem& problem, const Chosen& plan) {
+  constexpr int64_t kSmallBytes = int64_t{16} << 20, kLargeBytes = int64_t{80} << 20;
+  constexpr int64_t kShortestSpan = 160;
+  const Spec& spec = problem.spec;
+  const bool forward = problem.pass == Pass::forward;
+  const int64_t bytes = (plan.candidate.overlap_steps > 0 ? spec.layers : 1) * problem.steps *
+                        problem.batch * (forward ? plan.row.extra_dgate : plan.row.dgates) *
+                        size_of(problem.dtype);
+  if (spec.directions() > 1 || bytes < kSmallBytes) return 1;
+  const Tape tape(spec, problem.steps, problem.batch, problem.dtype, Device::cuda());
+  // Backward also needs room to sum the weights' gradients.
+  const int64_t wanted = ceil_div(bytes * (forward ? 4 : 8), tape.bytes());
+  return std::max<int64_t>(std::min(wanted, problem.steps / kShortestSpan),
+                           !forward && bytes > kLargeBytes ? 3 : 1);
+}
 
 class GpuBackend final : public Backend {
  public:
@@ -49,21 +64,19 @@ class GpuBackend final : public Backend {
   Schedule prepare(Call& call, Problem& problem, const Weights& /*weights*/) override {
     gpu_.raise_timeout();
     const auto plan = choose(gpu_, problem, call.tf32);
+    const bool backward = problem.pass == Pass::backward;
+    const bool projects = !backward && plan->candidate.tiling.input == 0;
     int64_t steps = kLongestChunk;
-    if (problem.pass == Pass::forward && plan->candidate.tiling.input == 0) {
+    if (projects) {
       const int64_t step_bytes = problem.batch * plan->row.extra_dgate * size_of(problem.dtype);
       steps = std::clamp<int64_t>(kLargestProjection / step_bytes, 4, steps);
     }
-    if (problem.pass == Pass::backward && problem.spec.directions() == 1 &&
-        problem.steps * problem.batch * plan->row.dgates * size_of(problem.dtype) >
-            kLargestGradients) {
-      steps = std::min(steps, ceil_div(problem.steps, 3));
-    }
+    const int64_t spans = backward || (projects && problem.train) ? count_spans(problem, *plan) : 1;
     const int overlap_steps = plan->candidate.overlap_steps;
-    if (overlap_steps == 0) return {steps};
+    if (overlap_steps == 0) return {std::min(steps, ceil_div(problem.planned_steps, spans))};
     // Even chunks leave no short last wave.
     const int64_t chunks = ceil_div(problem.planned_steps, std::min<int64_t>(steps, overlap_steps));
-    return {ceil_div(problem.planned_steps, chunks), true};
+    return {ceil_div(problem.planned_steps, chunks), true, ceil_div(chunks, spans)};
   }
 
   void forward(Call& call, const Problem& problem, const Schedule& /*schedule*/,

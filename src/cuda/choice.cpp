@@ -85,7 +85,7 @@ std::shared_ptr<const Chosen> choose(const Gpu& gpu, const Problem& problem, boo
     const bool stepwise = candidate.tiling.tier == Tier::stepwise;
     return Chosen{task, limits_for(&gpu, choice), candidate,
                   stepwise ? Geometry() : geometry(task.shape(), candidate.tiling),
-                  row_layout(problem.spec, row_alignment(problem.dtype, Device::cuda()))};
+                  row_layout(problem.spec, problem.dtype, Device::cuda())};
   });
 }
 

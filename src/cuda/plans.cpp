@@ -86,7 +86,7 @@ std::vector<CompileJob> jobs_of(const Workload& workload, const CompileOptions& 
     choice.gpu = card;
   }
   const DType dtype = dtype_of(workload.precision);
-  const RowLayout row = row_layout(workload.spec, row_alignment(dtype, Device::cuda()));
+  const RowLayout row = row_layout(workload.spec, dtype, Device::cuda());
   std::vector<CompileJob> jobs{{upload_source(), architecture}};
   if (workload.masked) jobs.push_back({flags_source(), architecture});
   if (workload.train) jobs.push_back({sum_source(DType::f32, dtype), architecture});
