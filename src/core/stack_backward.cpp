@@ -49,8 +49,10 @@ class StackBackward {
     dgates_ = take_contiguous(call, {live_chains_, span_steps_, batch, row_.dgates}, work);
     totals_ = take_contiguous(call, {live_chains_, batch, row_.totals}, DType::f32);
     // A layer's chains end before its input's gradient is made, so one buffer serves all in turn.
+    // Overlapped layers each have their own, of one chunk.
     const int64_t buffers = std::min(schedule.overlap_layers ? spec_.layers : 1, spec_.layers - 1);
-    dinputs_ = take_rows(call, {buffers, steps, batch, spec_.output_width()}, work);
+    const int64_t kept = schedule.overlap_layers ? std::min(schedule.chunk_steps, steps) : steps;
+    dinputs_ = take_rows(call, {buffers, kept, batch, spec_.output_width()}, work);
     for (const auto matrix : kMatrices) {
       const int64_t most =
           std::max((weights.front().*matrix).elements(), (weights.back().*matrix).elements());
@@ -89,17 +91,18 @@ class StackBackward {
   Tensor totals_of(int64_t index) const { return totals_.select(0, index % live_chains_); }
 
   // The gradient of what `layer` reads; past the last layer, of the output.
-  Tensor dinput_of(int64_t layer) const {
-    if (layer == 0) return gradients_.x;
-    if (layer == spec_.layers) return dy_;
-    return dinputs_.select(0, (layer - 1) % dinputs_.size(0));
+  Tensor dinput_of(int64_t layer, Span span) const {
+    const Tensor& outer = layer == 0 ? gradients_.x : dy_;
+    if (layer == 0 || layer == spec_.layers) return outer ? span.of(outer) : outer;
+    if (schedule_.overlap_layers) return Span{0, span.steps}.of(dinputs_.select(0, layer - 1));
+    return span.of(dinputs_.select(0, 0));
   }
 
   BackwardChain chain_of(const Piece& piece) const {
     BackwardChain chain;
     describe(chain, spec_, piece, weights_[piece.index], dh_, dc_);
     chain.y =
-        offset(view_of(dinput_of(piece.layer + 1)), piece.begin, 0, output_column(spec_, piece));
+        offset(view_of(dinput_of(piece.layer + 1, {piece.begin, piece.steps})), 0, 0, output_column(spec_, piece));
     if (piece.layer == spec_.layers - 1) {
       chain.cells =
           offset(view_of(options_.dcells), piece.begin, 0, piece.direction * spec_.hidden);
@@ -140,9 +143,9 @@ class StackBackward {
 
   void input_gradient(std::span<const Piece> directions, Span span) {
     const int64_t layer = directions[0].layer;
-    if (!dinput_of(layer)) return;
+    const Tensor target = dinput_of(layer, span);
+    if (!target) return;
     const Arena::Scope scope(call_.arena);
-    const Tensor target = span.of(dinput_of(layer));
     const Tensor sum =
         is_matrix(target) ? target : take_rows(call_, target.shape(), target.dtype());
     for (const Piece& piece : directions) {
