@@ -56,7 +56,7 @@ class CpuBackend final : public Backend {
     };
     const PackedWeights wide = make(DType::f32);
     pack_weights(problem, weights, wide, 1);
-    if (matrices == DType::f32) return wide;
+    if (matrices == DType::f32 || spec.hidden <= kTinyHidden) return wide;
     const Tensor wide_storage = storage;
     const PackedWeights narrow = make(matrices);
     narrow_weights(problem, wide, narrow);

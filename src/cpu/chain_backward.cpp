@@ -24,8 +24,9 @@ class BackwardWorker {
       totals = rows.take(
           limits.sequences,
           hidden * (problem.cell.gates + 1 + (problem.cell.peephole ? cells::kPeepholes : 0)));
+      attention = rows.take(1, limits.sequences);
     }
-    Rows dh, dc, product, totals;
+    Rows dh, dc, product, totals, attention;
   };
 
   BackwardWorker(const Seat& seat, const BackwardChain& chain, const Shared& /*shared*/,
@@ -47,7 +48,8 @@ class BackwardWorker {
     load_state();
     for (int64_t step = 0; step < chain_.steps; ++step) {
       for (int phase = cell_.phases - 1; phase >= 0; --phase) {
-        for (int64_t s = 0; s < count_; ++s) differentiate(step, phase, s);
+        for_each_alike(chain_, step, seat_.sequences,
+                       [&](Range run, int flags) { differentiate(step, phase, run, flags); });
         seat_.wait();
         multiply(step, phase);
       }
@@ -79,7 +81,7 @@ class BackwardWorker {
       const auto hand_over = [&](int from, int to) {
         (chain_.adds_to_totals ? kernels_.add_from : kernels_.load)(
             {own_.totals[s] + int64_t{from} * row_.plane, 0, 0, 1, kF32}, hidden_.size(),
-            floats_at(chain_.totals, 0, first_ + s) + to * width_ + hidden_.begin);
+            rows_at(chain_.totals, 0, first_)[s] + to * width_ + hidden_.begin);
       };
       for (int g = 0; g < cell_.gates; ++g) {
         hand_over(g, g);
@@ -101,39 +103,41 @@ class BackwardWorker {
     if (cell_.attention) std::fill_n(dgates + row_.dattention + hidden_.begin, hidden_.size(), 0.F);
   }
 
-  void differentiate(int64_t step, int phase, int64_t s) const {
-    const int64_t sequence = first_ + s;
+  void differentiate(int64_t step, int phase, Range sequences, int flags) const {
+    const int64_t s = sequences.begin, first = first_ + s, count = sequences.size();
     const bool starts_step = phase == cell_.phases - 1;
-    float* const dgates = floats_at(chain_.dgates, step, sequence);
-    if ((flags_at(chain_, step, sequence) & kActive) == 0) {
-      if (starts_step) zero_dgates(dgates);
+    const Rows dgates = rows_at(chain_.dgates, step, first);
+    if ((flags & kActive) == 0) {
+      for (int64_t i = 0; starts_step && i < count; ++i) zero_dgates(dgates[i]);
       return;
     }
-    if (starts_step) {
-      kernels_.add_from(offset(chain_.y, step, sequence, state_.begin), state_.size(), own_.dh[s]);
-      if (chain_.cells.data != nullptr) {
-        kernels_.add_from(offset(chain_.cells, step, sequence, hidden_.begin), hidden_.size(),
-                          own_.dc[s]);
-      }
-    }
     const Range units = cell_.phase[phase].projects ? state_ : hidden_;
-    const float* const tape = floats_at(chain_.tape, step, sequence) + units.begin;
     BackwardRun run;
+    run.dy = rows_at(chain_.y, step, first).from(0, state_.begin);
+    const auto add = [&](const View& upstream, Range own, Rows to) {
+      for (int64_t i = 0; starts_step && upstream.data != nullptr && i < count; ++i) {
+        kernels_.add_from(offset(upstream, step, first + i, own.begin), own.size(), to[s + i]);
+      }
+    };
+    if (run.dy.data == nullptr) add(chain_.y, state_, own_.dh);
+    add(chain_.cells, hidden_, own_.dc);
+    load_attention(kernels_, chain_.attention, step, {first, first + count}, own_.attention.data);
+    run.sequences = count;
     run.units = units.size();
     run.plane = row_.plane;
     run.peephole = weights_.peephole + units.begin;
-    run.attention = attention_at(kernels_, chain_, step, sequence);
+    run.attention = own_.attention.data;
     run.leak = seat_.problem.spec.leak;
-    run.saved = tape;
-    run.h_before = tape + row_.operand[0];
-    run.dreturned = own_.product[s];
-    run.dh = own_.dh[s];
-    run.dc = own_.dc[s];
-    run.totals = own_.totals[s];
-    run.dgates = dgates + units.begin;
-    run.extra_dgate = run.dgates + row_.extra_dgate;
-    run.dattention = run.dgates + row_.dattention;
+    run.saved = rows_at(chain_.tape, step, first).from(0, units.begin);
+    run.h_before = run.saved.from(0, row_.operand[0]);
+    run.dreturned = own_.product.from(s);
+    run.dh = own_.dh.from(s);
+    run.dc = own_.dc.from(s);
+    run.totals = own_.totals.from(s);
+    run.dgates = dgates.from(0, units.begin);
     run.hidden = width_;
+    run.extra_dgate = row_.extra_dgate;
+    run.dattention = row_.dattention;
     kernels_.cells[cell_.index].backward[phase](run);
   }
 
@@ -148,7 +152,7 @@ class BackwardWorker {
       if (gates == 0) return;
       Product product =
           backward_product(kernels_, weights_.phase[index], columns, first_gate, gates);
-      product.a = floats_at(chain_.dgates, step, first_) + at;
+      product.a = rows_at(chain_.dgates, step, first_).data + at;
       product.a_pitch = chain_.dgates.sequence;
       product.rows = count_;
       product.c = (into_dh ? own_.dh : own_.product).data;
@@ -160,7 +164,7 @@ class BackwardWorker {
     part(0, plain, phase.first_gate * width_);
     part(plain, phase.gates - plain, row_.extra_dgate);
     for (int64_t s = 0; dropped && s < count_; ++s) {
-      const float* keep = floats_at(chain_.keep, 0, first_ + s) + columns.begin;
+      const float* keep = rows_at(chain_.keep, 0, first_)[s] + columns.begin;
       for (int64_t i = 0; i < columns.size(); ++i) own_.product[s][i] *= keep[i];
       if (index == 0)
         kernels_.add_from({own_.product[s], 0, 0, 1, kF32}, columns.size(), own_.dh[s]);

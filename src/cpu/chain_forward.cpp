@@ -31,7 +31,8 @@ class ForwardWorker {
       block_steps = std::clamp<int64_t>(block_rows / limits.sequences, 1, limits.steps);
       x = rows.take(block_steps * limits.sequences, limits.input);
       input = rows.take(block_steps * limits.sequences, columns);
-      product = rows.take(limits.sequences, columns);
+      product = rows.take(is_tiny(problem) ? block_steps : limits.sequences, columns);
+      attention = rows.take(1, std::max(block_steps, limits.sequences));
       c = rows.take(problem.cell.cell_state ? limits.sequences : 0, hidden);
       saved =
           rows.take(problem.cell.phases > 1 ? limits.sequences : 0, hidden * problem.cell.saved);
@@ -39,7 +40,7 @@ class ForwardWorker {
       zeros = rows.take(1, widest);
     }
     int64_t block_steps;
-    Rows x, input, product, c, saved, dropped, zeros;
+    Rows x, input, product, attention, c, saved, dropped, zeros;
   };
 
   ForwardWorker(const Seat& seat, const ForwardChain& chain, const Shared& shared, const Own& own)
@@ -61,7 +62,8 @@ class ForwardWorker {
       runs_[p].units = units.size();
       runs_[p].plane = seat.row.plane;
       runs_[p].peephole = weights_.peephole + units.begin;
-      runs_[p].leak = seat.problem.spec.leak;
+      runs_[p].attention = own.attention.data;
+ runs_[p].leak = seat.problem.spec.leak;
       runs_[p].bias = weights_.bias + units.begin;
     }
   }
@@ -69,25 +71,60 @@ class ForwardWorker {
   void run() {
     load_state();
     seat_.wait();
-    // Every other call of a session takes the matrices in the opposite order.
-    const bool turned = seat_.problem.calls_before % 2 != 0;
-    for (int64_t block = 0; block < chain_.steps; block += own_.block_steps) {
-      const int64_t steps = std::min<int64_t>(own_.block_steps, chain_.steps - block);
-      if (!turned) project(block, steps, turned);
-      for (int64_t i = 0; i < steps; ++i) {
-        const int64_t step = block + i;
-        for (int p = 0; p < cell_.phases; ++p) {
-          multiply_state(step, p, (step % 2 != 0) != turned);
-          if (turned && i == 0 && p == 0) project(block, steps, turned);
-          for (int64_t s = 0; s < count_; ++s) finish(step, p, s, own_.input[i * count_ + s]);
-          if (step + 1 < chain_.steps || p + 1 < cell_.phases) seat_.wait();
-        }
-      }
+    const bool tiny = is_tiny(seat_.problem) && weights_.input.packed != nullptr &&
+                      !seat_.problem.masked && chain_.keep.data == nullptr &&
+                      chain_.cells.data == nullptr;
+    for (int64_t first = 0; first < chain_.steps; first += own_.block_steps) {
+      const Range steps{first, std::min<int64_t>(first + own_.block_steps, chain_.steps)};
+      tiny ? run_tiny_block(steps) : run_block(steps);
     }
     store_state();
   }
 
  private:
+  void run_block(Range steps) {
+    // Every other call of a session takes the matrices in the opposite order.
+    const bool turned = seat_.problem.calls_before % 2 != 0;
+    if (!turned) project(steps, turned);
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      for (int p = 0; p < cell_.phases; ++p) {
+        multiply_state(step, p, (step % 2 != 0) != turned);
+        if (turned && step == steps.begin && p == 0) project(steps, turned);
+        const Rows input = own_.input.from((step - steps.begin) * count_);
+        for_each_alike(chain_, step, seat_.sequences,
+                       [&](Range run, int flags) { finish(step, p, run, flags, input); });
+        if (step + 1 < chain_.steps || p + 1 < cell_.phases) seat_.wait();
+      }
+    }
+  }
+
+  void run_tiny_block(Range steps) {
+    // A narrow input's products fit into the time that a step waits for its gates.
+    constexpr int64_t kWidestFolded = 8;
+    TinyRun tiny{runs_[0], products_[0], {}, {}};
+    if (chain_.input <= kWidestFolded) {
+      tiny.folded = forward_product(kernels_, weights_.input, hidden_, {});
+      tiny.x = inputs_of(steps);
+    } else {
+      project(steps, false);
+    }
+    const Rows y = rows_at(along_steps(chain_.y), 0, steps.begin);
+    ForwardRun& run = tiny.run;
+    load_attention(kernels_, along_steps(chain_.attention), 0, steps, own_.attention.data);
+    run.sequences = steps.size();
+    run.input = own_.input;
+    run.h = shared_.h[steps.begin % 2];
+    run.result = shared_.h[(steps.begin + 1) % 2];
+    run.c = own_.c;
+    run.saved = rows_at(along_steps(chain_.tape), 0, steps.begin);
+    run.taped_h = run.saved.from(0, seat_.row.operand[0]);
+    run.copy = y.data != nullptr ? y : own_.product;
+    kernels_.cells[cell_.index].tiny(tiny);
+    for (int64_t i = 0; y.data == nullptr && i < steps.size(); ++i) {
+      kernels_.store(own_.product[i], state_.size(), offset(chain_.y, steps.begin + i));
+    }
+  }
+
   Range units_in(int phase) const { return cell_.phase[phase].projects ? state_ : hidden_; }
 
   // Lanes past the last unit are zeroed too: they are computed, though never used.
@@ -118,17 +155,26 @@ class ForwardWorker {
     multiply_unpacked(kernels_, matrix, units, product);
   }
 
-  void project(int64_t first_step, int64_t steps, bool backwards) const {
-    for (int64_t i = 0; i < steps; ++i) {
-      for (int64_t s = 0; s < count_; ++s) {
-        kernels_.load(offset(chain_.x, first_step + i, first_ + s), chain_.input,
-                      own_.x[i * count_ + s]);
-      }
+  // [steps * sequences, input], where they lie if that is a matrix of f32.
+  Rows inputs_of(Range steps) const {
+    const View& x = chain_.x;
+    const View rows = offset(x, steps.begin, first_);
+    if (count_ == 1 || x.step == count_ * x.sequence) {
+      const Rows in_place = rows_at(count_ == 1 ? along_steps(rows) : rows, 0, 0);
+      if (in_place.data != nullptr) return in_place;
     }
+    for (int64_t i = 0; i < steps.size(); ++i) {
+      kernels_.load_rows(offset(rows, i), count_, chain_.input, own_.x.from(i * count_));
+    }
+    return own_.x;
+  }
+
+  void project(Range steps, bool backwards) const {
+    const Rows x = inputs_of(steps);
     Product product = forward_product(kernels_, weights_.input, hidden_, own_.input);
-    product.a = own_.x.data;
-    product.a_pitch = own_.x.pitch;
-    product.rows = steps * count_;
+    product.a = x.data;
+    product.a_pitch = x.pitch;
+    product.rows = steps.size() * count_;
     product.backwards = backwards;
     multiply(weights_.input, hidden_, product);
   }
@@ -139,7 +185,7 @@ class ForwardWorker {
     if (chain_.keep.data != nullptr && !cell_.phase[phase].projects) {
       for (int64_t s = 0; s < count_; ++s) {
         kernels_.map({MapOp::multiply, product.depth, operand[s],
-                      floats_at(chain_.keep, 0, first_ + s), nullptr, own_.dropped[s], 0, 0, 0});
+                      rows_at(chain_.keep, 0, first_)[s], nullptr, own_.dropped[s], 0, 0, 0});
       }
       operand = own_.dropped;
     }
@@ -149,46 +195,59 @@ class ForwardWorker {
     multiply(weights_.phase[phase], units_in(phase), product);
   }
 
-  void finish(int64_t step, int phase, int64_t s, const float* input) {
-    const int flags = flags_at(chain_, step, first_ + s);
+  void finish(int64_t step, int phase, Range sequences, int flags, Rows input) {
     const bool active = (flags & kActive) != 0, last = phase == cell_.phases - 1;
     const Range units = units_in(phase);
-    const float* h = shared_.h[step % 2][s] + state_.begin;
-    if ((flags & kReset) != 0) {
-      h = own_.zeros.data;
-      if (phase == 0) std::fill_n(own_.product[s], products_[0].columns, 0.F);
-      if (phase == 0 && cell_.cell_state) std::fill_n(own_.c[s], hidden_.size(), 0.F);
+    const int64_t s = sequences.begin, count = sequences.size();
+    const Rows zeros{own_.zeros.data, 0};
+    const Rows tape = rows_at(chain_.tape, step, first_ + s);
+    ForwardRun& run = runs_[phase];
+    run.sequences = count;
+    run.input = input.from(s);
+    run.product = own_.product.from(s);
+    run.h = (flags & kReset) != 0 ? zeros : shared_.h[step % 2].from(s, state_.begin);
+    run.c = own_.c.from(s);
+    run.result = (last ? shared_.h[(step + 1) % 2] : shared_.middle).from(s, units.begin);
+    for (int64_t i = 0; (flags & kReset) != 0 && phase == 0 && i < count; ++i) {
+      std::fill_n(run.product[i], products_[0].columns, 0.F);
+      if (cell_.cell_state) std::fill_n(run.c[i], hidden_.size(), 0.F);
     }
-    float* const tape = floats_at(chain_.tape, step, first_ + s);
-    float* const result = (last ? shared_.h[(step + 1) % 2] : shared_.middle)[s] + units.begin;
+    // The kernel also writes y and tapes h, where it can.
+    run.copy = run.taped_h = {};
     if (active) {
-      ForwardRun& run = runs_[phase];
-      run.attention = attention_at(kernels_, chain_, step, first_ + s);
-      run.input = input;
-      run.product = own_.product[s];
-      run.h = h;
-      run.c = own_.c[s];
-      run.saved = tape != nullptr ? tape + units.begin : cell_.phases > 1 ? own_.saved[s] : nullptr;
-      run.result = result;
+      if (last) run.copy = rows_at(chain_.y, step, first_ + s).from(0, units.begin);
+      if (cell_.phases == 1) run.taped_h = tape.from(0, seat_.row.operand[0] + units.begin);
+      run.saved = tape.data != nullptr ? tape.from(0, units.begin)
+                  : cell_.phases > 1   ? own_.saved.from(s)
+                                       : Rows{};
+      load_attention(kernels_, chain_.attention, step, {first_ + s, first_ + sequences.end},
+                     own_.attention.data);
       kernels_.cells[cell_.index].forward[phase](run);
     } else {
-      std::copy_n(last ? h : own_.zeros.data, round_up(units.size(), kernels_.lanes), result);
+      copy_vectors(last ? run.h : zeros, count, units, run.result);
     }
-    const auto shown = [&](const float* values) { return active ? values : own_.zeros.data; };
-    if (tape != nullptr && phase == 0) {
-      tape_operand(shown(h), state_, tape + seat_.row.operand[0]);
-      if (!last) tape_operand(result, hidden_, tape + seat_.row.operand[1]);
+    const auto shown = [&](Rows values) { return active ? values : zeros; };
+    if (tape.data != nullptr && phase == 0 && run.taped_h.data == nullptr) {
+      copy_vectors(shown(run.h), count, state_, tape.from(0, seat_.row.operand[0] + state_.begin));
+    }
+    if (tape.data != nullptr && !last) {
+      copy_vectors(run.result, count, hidden_, tape.from(0, seat_.row.operand[1] + hidden_.begin));
     }
     if (!last) return;
-    kernels_.store(shown(result), state_.size(), offset(chain_.y, step, first_ + s, state_.begin));
-    if (chain_.cells.data == nullptr) return;
-    kernels_.store(shown(own_.c[s]), hidden_.size(),
-                   offset(chain_.cells, step, first_ + s, hidden_.begin));
+    if (run.copy.data == nullptr) show(shown(run.result), step, sequences, state_, chain_.y);
+    show(shown(run.c), step, sequences, hidden_, chain_.cells);
   }
 
-  void tape_operand(const float* values, Range units, float* plane) const {
-    kernels_.store(values, round_up(units.size(), kernels_.lanes),
-                   {plane + units.begin, 0, 0, 1, kF32});
+  void copy_vectors(Rows from, int64_t count, Range units, Rows to) const {
+    kernels_.load_rows({from.data, 0, from.pitch, 1, kF32}, count,
+                       round_up(units.size(), kernels_.lanes), to);
+  }
+
+  void show(Rows values, int64_t step, Range sequences, Range units, const View& to) const {
+    for (int64_t i = 0; to.data != nullptr && i < sequences.size(); ++i) {
+      kernels_.store(values[i], units.size(),
+                     offset(to, step, first_ + sequences.begin + i, units.begin));
+    }
   }
 
   const Seat& seat_;

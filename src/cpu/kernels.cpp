@@ -45,7 +45,9 @@ std::span<const Kernels> all_kernels() {
     for (const Target target : {Target::avx512, Target::avx2, Target::baseline}) {
       Kernels kernels{};
       if (!processor_runs(target) || !add_matrix_kernels(target, kernels)) continue;
-      add_cell_kernels(target, kernels);
+      add_forward_kernels(target, kernels);
+add_backward_kernels(target, kernels);
+add_tiny_kernels(target, kernels);
       add_map_kernels(target, kernels);
       kernels.index = static_cast<int>(found.size());
       found.push_back(kernels);

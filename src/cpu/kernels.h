@@ -11,6 +11,18 @@
 
 namespace rondo::cpu {
 
+// Rows of f32.
+struct Rows {
+  float* data = nullptr;
+  int64_t pitch = 0;
+
+  float* operator[](int64_t row) const { return data + row * pitch; }
+  // Absent rows stay absent.
+  Rows from(int64_t row, int64_t column = 0) const {
+    return {data == nullptr ? nullptr : data + row * pitch + column, pitch};
+  }
+};
+
 // c [rows, columns] (+)= a [rows, depth] * w. `w` is packed in panels of [depth, 2 vectors].
 struct Product {
   const float* a;
@@ -42,43 +54,57 @@ struct Dots {
   bool accumulate = false;
 };
 
-// One phase of a cell on a run of units of one sequence. Every pointer is at the run's first unit,
-// and has room for whole vectors. The planes of a buffer lie `plane` apart.
+// One phase of a cell on a run of units of some sequences. Every row is at the run's first unit, and
+// has room for whole vectors unless noted. The planes of a row lie `plane` apart.
 struct UnitRun {
+  int64_t sequences;
   int64_t units;
   int64_t plane;
   const float* peephole;
-  float attention;
+  const float* attention;  // [sequences]
   float leak;
 };
 
 struct ForwardRun : UnitRun {
-  const float* input;    // [vector, gate, lane]
-  const float* product;  // [vector, gate of the phase, lane]
-  const float* bias;     // A plane for each gate, then the split gate's bias_hh.
-  const float* h;
-  float* c;
-  float* saved;  // May be null in a cell of one phase.
-  float* result;
+  Rows input;         // [vector, gate, lane]
+  Rows product;       // [vector, gate of the phase, lane]
+  const float* bias;  // A plane for each gate, then the split gate's bias_hh.
+  Rows h;
+  Rows c;
+  Rows result;
+  Rows saved;    // May be absent in a cell of one phase.
+  Rows taped_h;  // If present, gets h.
+  Rows copy;     // If present, gets the result too. It has no room past the last unit.
 };
 
 struct BackwardRun : UnitRun {
-  const float* saved;
-  const float* h_before;
-  const float* dreturned;
-  float* dh;
-  float* dc;
-  float* totals;  // A plane for each entry of `dgate`, then for each peephole.
-  // These have no room past the last unit. Gates lie `hidden` apart.
-  float* dgates;
-  float* extra_dgate;
-  float* dattention;
+  Rows saved;
+  Rows h_before;
+  Rows dreturned;
+  Rows dh;
+  Rows dc;
+  Rows totals;  // A plane for each entry of `dgate`, then for each peephole.
+  // These have no room past the last unit.
+  Rows dy;      // If present, is added to dh first.
+  Rows dgates;  // Gates lie `hidden` apart.
   int64_t hidden;
+  int64_t extra_dgate;
+  int64_t dattention;
+};
+
+// Many steps of one sequence of a tiny layer whose cell has one phase. The rows of `run` are steps,
+// but for c, which is one row, and h and `result`, which are the two slots of the state in turn.
+struct TinyRun {
+  ForwardRun run;
+  Product recurrent;  // Of these two, only the f32 weights and the depth are read.
+  Product folded;     // With a depth of 0, `run.input` holds the projected input instead.
+  Rows x;
 };
 
 struct CellKernels {
   std::array<void (*)(const ForwardRun&), 2> forward;
   std::array<void (*)(const BackwardRun&), 2> backward;
+  void (*tiny)(const TinyRun&);  // Null in a cell of two phases.
 };
 
 // A run of an element-wise operation. Buffers have room for whole vectors and whole random blocks.
@@ -103,7 +129,9 @@ struct Kernels {
   // Between `count` elements along a view's `unit` axis and f32.
   void (*load)(const View& from, int64_t count, float* to);
   void (*add_from)(const View& from, int64_t count, float* to);
-  void (*store)(const float* from, int64_t count, const View& to);
+    void (*store)(const float* from, int64_t count, const View& to);
+  // The same for each of `rows` along its `sequence` axis.
+  void (*load_rows)(const View& from, int64_t rows, int64_t count, Rows to);
 
   // to [depth, columns] = from [columns, depth], with rows `to_pitch` apart.
   void (*transpose)(const View& from, int64_t columns, int64_t depth, float* to, int64_t to_pitch);
@@ -140,7 +168,9 @@ void choose_kernels(std::string_view name);
 enum class Target : uint8_t { avx512, avx2, baseline };
 // Each fills its part of the table, and returns whether the target was compiled.
 bool add_matrix_kernels(Target target, Kernels& kernels);
-bool add_cell_kernels(Target target, Kernels& kernels);
+bool add_forward_kernels(Target target, Kernels& kernels);
+bool add_backward_kernels(Target target, Kernels& kernels);
+bool add_tiny_kernels(Target target, Kernels& kernels);
 bool add_map_kernels(Target target, Kernels& kernels);
 
 }  // namespace rondo::cpu

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cpu/map_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/vector-inl.h"
+#include "cpu/cells-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rondo::cpu::HWY_NAMESPACE {
@@ -28,9 +28,9 @@ struct ExactMath {
 template <class Activation>
 void activate(const MapRun<float>& run, bool slope) {
   for (int64_t i = 0; i < run.count; i += kLanes) {
-    const Vector a = load(run.a + i), leak = splat(run.p);
-    store(slope ? Activation::template slope<Math>(a, leak)
-                : Activation::template value<Math>(a, leak),
+    using M = Math<1>;
+    const M::V a = M::read(run.a + i), leak = M::constant(run.p);
+    M::write(slope ? Activation::template slope<M>(a, leak) : Activation::template value<M>(a, leak),
           run.out + i);
   }
 }

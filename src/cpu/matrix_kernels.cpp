@@ -306,6 +306,7 @@ void fill_matrix_kernels(Kernels& kernels) {
   kernels.load = load_row<false>;
   kernels.add_from = load_row<true>;
   kernels.store = store_row;
+kernels.load_rows = load_rows;
   kernels.transpose = transpose;
   kernels.pack = pack;
   kernels.narrow = narrow;

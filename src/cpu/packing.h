@@ -40,13 +40,6 @@ void pack_weights(const Problem& problem, const Weights& weights, const PackedWe
 // Rounds forward weights packed as f32 to the 16-bit type of `to`.
 void narrow_weights(const Problem& problem, const PackedWeights& from, const PackedWeights& to);
 
-// Rows of f32.
-struct Rows {
-  float* data = nullptr;
-  int64_t pitch = 0;
-  float* operator[](int64_t row) const { return data + row * pitch; }
-};
-
 // A forward product for some units, which start at a whole panel; `a` and `rows` are left to set.
 Product forward_product(const Kernels& kernels, const Matrix& matrix, Range units, Rows c);
 // The same from an unpacked matrix.

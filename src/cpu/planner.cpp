@@ -76,7 +76,7 @@ void predict(const Machine& machine, const Problem& problem, const Wave& wave, S
 template <class Visit>
 void for_each_split(const Machine& machine, const Problem& problem, const Wave& wave,
                     const Visit& visit) {
-  const int64_t most_members = ceil_div(problem.spec.hidden, 2 * machine.lanes);
+  const int64_t most_members = is_tiny(problem) ? 1 : ceil_div(problem.spec.hidden, 2 * machine.lanes);
   // Counts grow by about a half, and end at all the threads that are left.
   const auto next = [](int count, int most) {
     return count == most ? most + 1 : std::min(most, count + (count + 1) / 2);

@@ -39,6 +39,14 @@ inline Wave wave_of(const Problem& problem, const Schedule& schedule, int64_t ch
           std::max(spec.input, spec.input_width(spec.layers - 1))};
 }
 
+// Up to this width, a layer's weights lie in or near L1, and a step is bound by its latency.
+constexpr int64_t kTinyHidden = 64;
+
+inline bool is_tiny(const Problem& problem) {
+  return problem.pass == Pass::forward && problem.batch == 1 && problem.cell.phases == 1 &&
+         problem.spec.hidden <= kTinyHidden;
+}
+
 Split best_split(const Machine& machine, const Problem& problem, const Wave& wave);
 std::vector<Split> ranked_splits(const Machine& machine, const Problem& problem, const Wave& wave);
 Schedule best_schedule(const Machine& machine, const Problem& problem);

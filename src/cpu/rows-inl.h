@@ -29,7 +29,7 @@ HWY_INLINE void load_typed(const T* from, int64_t stride, int64_t count, float* 
 }
 
 template <bool kAdd>
-void load_row(const View& from, int64_t count, float* to) {
+inline void load_row(const View& from, int64_t count, float* to) {
   if (from.data == nullptr) {
     if (!kAdd) std::fill_n(to, count, 0.F);
   } else if (from.type == kF32) {
@@ -39,6 +39,10 @@ void load_row(const View& from, int64_t count, float* to) {
   } else {
     load_typed<kAdd>(static_cast<const Bf16*>(from.data), from.unit, count, to);
   }
+}
+
+inline void load_rows(const View& from, int64_t rows, int64_t count, Rows to) {
+  for (int64_t row = 0; row < rows; ++row) load_row<false>(offset(from, 0, row), count, to[row]);
 }
 
 inline void store_row(const float* from, int64_t count, const View& to) {

@@ -59,20 +59,38 @@ inline int flags_at(const Chain& chain, int64_t step, int64_t sequence) {
       chain.flags.data)[step * chain.flags.step + sequence * chain.flags.sequence];
 }
 
-// A view that is known to be f32, and contiguous in its units.
-inline float* floats_at(const View& view, int64_t step, int64_t sequence) {
-  return view.data == nullptr
-             ? nullptr
-             : static_cast<float*>(view.data) + step * view.step + sequence * view.sequence;
+// Calls `visit(run, flags)` for each run of the sequences that have the same flags at `step`.
+// A run counts from the first of them.
+template <class Visit>
+void for_each_alike(const Chain& chain, int64_t step, Range sequences, const Visit& visit) {
+  const int64_t count = sequences.size();
+  for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+    const int flags = flags_at(chain, step, sequences.begin + begin);
+    end = chain.flags.data == nullptr ? count : begin + 1;
+    while (end < count && flags_at(chain, step, sequences.begin + end) == flags) ++end;
+    visit(Range{begin, end}, flags);
+  }
 }
 
-inline float attention_at(const Kernels& kernels, const Chain& chain, int64_t step,
-                          int64_t sequence) {
-  float attention = 0;
-  if (chain.attention.data != nullptr) {
-    kernels.load(offset(chain.attention, step, sequence), 1, &attention);
-  }
-  return attention;
+// A step's sequences, from `sequence` on; absent unless they are f32 and contiguous.
+inline Rows rows_at(const View& view, int64_t step, int64_t sequence) {
+  if (view.data == nullptr || view.type != kF32 || view.unit != 1) return {};
+  return {static_cast<float*>(view.data) + step * view.step + sequence * view.sequence,
+          view.sequence};
+}
+
+// The view whose sequences are the steps of `view`.
+inline View along_steps(View view) {
+  std::swap(view.step, view.sequence);
+  return view;
+}
+
+inline void load_attention(const Kernels& kernels, const View& attention, int64_t step,
+                           Range sequences, float* to) {
+  if (attention.data == nullptr) return;
+  View values = offset(attention, step, sequences.begin);
+  values.unit = values.sequence;
+  kernels.load(values, sequences.size(), to);
 }
 
 // `Worker` has the types `Shared` and `Own`, each made from (problem, limits, allocator), and is

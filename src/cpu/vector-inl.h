@@ -1,4 +1,4 @@
-// The f32 vector of a target: its loads and stores, its activations, and the cells compiled for it.
+// The f32 vector of a target: its loads and its stores.
 #if defined(RONDO_CPU_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RONDO_CPU_VECTOR_INL_H
 #undef RONDO_CPU_VECTOR_INL_H
@@ -51,7 +51,7 @@ HWY_INLINE Vector load(const F16* from) {
   }
 }
 
-// Fewer elements than a vector, in pieces of fixed size; masked stores are slow on AMD.
+// Fewer elements than a vector, in pieces of fixed size.
 template <class T>
 HWY_INLINE void copy_few(const T* from, int64_t count, T* to) {
   int64_t done = 0;
@@ -63,14 +63,21 @@ HWY_INLINE void copy_few(const T* from, int64_t count, T* to) {
   }
 }
 
+// Loads at most `count` lanes; the others are zero.
 template <class T>
 HWY_INLINE Vector load_first(const T* from, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return load(from);
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
+  }
+#endif
   T values[kLanes] = {};
   copy_few(from, count, values);
   return load(values);
 }
 
-// Stores at most `count` lanes.
+// Stores at most `count` lanes. AVX2's masked stores are slow on AMD.
 HWY_INLINE void store_first(Vector value, int64_t count, float* to) {
   if (HWY_LIKELY(count >= kLanes)) return store(value, to);
 #if HWY_TARGET == HWY_AVX3
@@ -81,64 +88,6 @@ HWY_INLINE void store_first(Vector value, int64_t count, float* to) {
   copy_few(values, count, to);
 #endif
 }
-
-// Both activations are accurate relative to their own value, near zero too, and pass NaN on.
-struct Math {
-  static HWY_INLINE Vector constant(float value) { return splat(value); }
-
-  static HWY_INLINE Vector if_positive(Vector test, Vector yes, Vector no) {
-    return hn::IfThenElse(hn::Gt(test, splat(0)), yes, no);
-  }
-
-  // 1 / (1 + e^-x). At 89 the scale overflows to infinity, which gives exactly 0.
-  static HWY_INLINE Vector sigmoid(Vector x) {
-    const auto [scale, rest] = exponential(clamp(hn::Neg(x), -20, 89));
-    return splat(1) / hn::MulAdd(scale, rest + splat(1), splat(1));
-  }
-
-  // (e^2x - 1) / (e^2x + 1)
-  static HWY_INLINE Vector tanh(Vector x) {
-    const auto [scale, rest] = exponential(clamp(x + x, -20, 20));
-    return hn::MulAdd(scale, rest, scale - splat(1)) / hn::MulAdd(scale, rest, scale + splat(1));
-  }
-
- private:
-  struct Exponential {
-    Vector scale;  // A power of two.
-    Vector rest;   // e^x = scale * (1 + rest)
-  };
-
-  static HWY_INLINE Vector clamp(Vector x, float low, float high) {
-    if constexpr (HWY_ARCH_X86 && !kPortable) {  // These return their second operand for NaN.
-      return hn::Min(splat(high), hn::Max(splat(low), x));
-    } else {
-      x = hn::IfThenElse(hn::Lt(x, splat(low)), splat(low), x);
-      return hn::IfThenElse(hn::Gt(x, splat(high)), splat(high), x);
-    }
-  }
-
-  static HWY_INLINE Exponential exponential(Vector x) {
-    // Adding 1.5 * 2^23 rounds to an integer in the low bits, here with the exponent's bias.
-    const Vector magic = splat(12582912.F + 127);
-    const Vector shifted = hn::MulAdd(x, splat(1.44269504F), magic);
-    const Vector n = shifted - magic;
-    Vector r = hn::NegMulAdd(n, splat(0.693147182F), x);
-    if constexpr (kPortable) {  // Without a fused multiply-add, ln 2 needs two parts.
-      r = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
-    }
-    // A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2, off by 1.3e-8.
-    const Vector r2 = r * r;
-    const Vector low = hn::MulAdd(r, splat(0.166665435F), splat(0.499999982F));
-    const Vector high = hn::MulAdd(r2, splat(0.00138825156F),
-                                   hn::MulAdd(r, splat(0.00836653829F), splat(0.0416672005F)));
-    return {hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Words(), shifted))),
-            hn::MulAdd(r2, hn::MulAdd(r2, high, low), r)};
-  }
-};
-
-namespace cells {
-#include "cells/all.h"
-}  // namespace cells
 
 }  // namespace rondo::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,0 +1,71 @@
+// Each phase of each cell, over a run of units whose products are done.
+#include "cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/forward_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/cells-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rondo::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Cell, int kPhase>
+struct ForwardUnits {
+  const ForwardRun& all;
+  int64_t row;
+
+  template <int kCount>
+  HWY_INLINE void run(int64_t at) const {
+    using M = Math<kCount>;
+    constexpr cells::Phase kThis = Cell::phase(kPhase);
+    cells::Unit<Bundle<kCount>> unit;
+#pragma GCC unroll 4
+    for (int i = 0; i < kThis.gates; ++i) {
+      const int g = kThis.first_gate + i;
+      unit.product[g] =
+          M::read(all.product[row] + at * kThis.gates + i * kLanes, kThis.gates * kLanes);
+      if constexpr (kThis.projects) continue;
+      unit.input[g] =
+          M::read(all.input[row] + at * Cell::kGates + g * kLanes, Cell::kGates * kLanes) +
+          M::read(all.bias + g * all.plane + at);
+    }
+    if constexpr (Cell::kSplitGate) {
+      auto& last = unit.product[Cell::kGates - 1];
+      last = last + M::read(all.bias + Cell::kGates * all.plane + at);
+    }
+    M::write(finish_units<Cell, kPhase>(unit, all, row, at, all.h[row], all.c[row]),
+             all.result[row] + at);
+  }
+};
+
+template <class Cell, int kPhase>
+void forward_units(const ForwardRun& given) {
+  const ForwardRun run = given;  // Stores cannot alias a copy.
+  for (int64_t row = 0; row < run.sequences; ++row) {
+    for_each_bundle<3>(run.units, ForwardUnits<Cell, kPhase>{run, row});
+  }
+}
+
+template <class Cell>
+void fill_forward(CellKernels& kernels) {
+  kernels.forward = {forward_units<Cell, 0>, forward_units<Cell, Cell::kPhases - 1>};
+}
+
+}  // namespace
+
+void fill_forward_kernels(Kernels& kernels) {
+  CellKernels* cell = kernels.cells.data();
+#define RONDO_FILL_CELL(Type) fill_forward<cells::Type>(*cell++);
+  RONDO_FOR_EACH_CELL(RONDO_FILL_CELL)
+}
+
+}  // namespace rondo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rondo::cpu {
+RONDO_EXPORT_KERNELS(add_forward_kernels, fill_forward_kernels)
+}  // namespace rondo::cpu
+#endif
