@@ -13,7 +13,7 @@ add_subdirectory(check EXCLUDE_FROM_ALL)
 
 # GCC would otherwise move each operation next to its use, and undo a `Bundle`'s interleaving.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_property(SOURCE cpu/forward_kernels.cpp cpu/backward_kernels.cpp cpu/tiny_kernels.cpp
+  set_property(SOURCE cpu/tiny_kernels.cpp
     TARGET_DIRECTORY rondo APPEND PROPERTY COMPILE_OPTIONS -fno-tree-ter)
 endif()
 

@@ -19,6 +19,7 @@ struct Call {
   Stream stream{};
   int threads = 0;
   bool tf32 = false;
+  bool bf16 = false;  // Large products may round their operands to it.
   Arena arena{};
 };
 
@@ -26,6 +27,7 @@ struct Call {
 struct PackedWeights {
   void* data = nullptr;
   DType dtype = DType::f32;
+  bool paired = false;  // Laid out for bf16 instructions, which round the other operand too.
   bool has_matrices = true;
   int target = 0;
 };

@@ -101,8 +101,8 @@ class StackBackward {
   BackwardChain chain_of(const Piece& piece) const {
     BackwardChain chain;
     describe(chain, spec_, piece, weights_[piece.index], dh_, dc_);
-    chain.y =
-        offset(view_of(dinput_of(piece.layer + 1, {piece.begin, piece.steps})), 0, 0, output_column(spec_, piece));
+    chain.y = offset(view_of(dinput_of(piece.layer + 1, {piece.begin, piece.steps})), 0, 0,
+                     output_column(spec_, piece));
     if (piece.layer == spec_.layers - 1) {
       chain.cells =
           offset(view_of(options_.dcells), piece.begin, 0, piece.direction * spec_.hidden);
@@ -281,6 +281,7 @@ void run_backward(Call& call, Problem problem, const Weights& weights, const Ten
                   const Output& out, const Tensor& dy, const Gradients& gradients,
                   const BackwardOptions& options) {
   const Arena::Scope scope(call.arena);
+  call.bf16 = problem.dtype == DType::bf16;
   const Schedule schedule = call.backend.prepare(call, problem, weights);
   StackBackward(call, problem, schedule, weights, x, out, dy, gradients, options).run();
 }

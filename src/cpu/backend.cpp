@@ -21,6 +21,15 @@ bool has_contiguous_rows(const Weights& weights) {
   });
 }
 
+PackedWeights choose_packing(const Spec& spec, DType activations) {
+  // Below this width, converting h at every step costs more than bf16 instructions gain.
+  constexpr int64_t kNarrowestPaired = 48;
+  const Kernels& kernels = current_kernels();
+  const bool paired =
+      activations == DType::bf16 && kernels.pair != nullptr && spec.hidden >= kNarrowestPaired;
+  return {.dtype = paired ? DType::bf16 : DType::f32, .paired = paired, .target = kernels.index};
+}
+
 class CpuBackend final : public Backend {
  public:
   std::shared_ptr<void> allocate(int64_t bytes, std::optional<Stream> /*stream*/) override {
@@ -45,28 +54,21 @@ class CpuBackend final : public Backend {
   PackedWeights freeze(const Spec& spec, const Weights& weights, DType matrices,
                        Tensor& storage) override {
     const Problem problem{.spec = spec, .cell = cell_info(spec)};
-    const auto make = [&](DType dtype) {
-      PackedWeights packed{.dtype = dtype, .target = current_kernels().index};
-      const int64_t bytes = packed_bytes(problem, packed);
-      const std::shared_ptr<void> memory = system::allocate(bytes);
-      std::memset(memory.get(), 0, bytes);
-      packed.data = memory.get();
-      storage = Tensor::wrap(packed.data, {bytes}, DType::u8, {}, {}, memory);
-      return packed;
-    };
-    const PackedWeights wide = make(DType::f32);
-    pack_weights(problem, weights, wide, 1);
-    if (matrices == DType::f32 || spec.hidden <= kTinyHidden) return wide;
-    const Tensor wide_storage = storage;
-    const PackedWeights narrow = make(matrices);
-    narrow_weights(problem, wide, narrow);
-    return narrow;
+    PackedWeights packed = choose_packing(spec, weights[0].weight_ih.dtype());
+    if (spec.hidden > kTinyHidden) packed.dtype = matrices;
+    const int64_t bytes = packed_bytes(problem, packed);
+    const std::shared_ptr<void> memory = system::allocate(bytes);
+    std::memset(memory.get(), 0, bytes);
+    packed.data = memory.get();
+    storage = Tensor::wrap(packed.data, {bytes}, DType::u8, {}, {}, memory);
+    pack_weights(problem, weights, packed, 1);
+    return packed;
   }
 
   Schedule prepare(Call& call, Problem& problem, const Weights& weights) override {
     PackedWeights& packed = problem.packed;
     if (packed.data == nullptr) {
-      packed.target = current_kernels().index;
+      packed = choose_packing(problem.spec, problem.dtype);
       packed.has_matrices = problem.pass == Pass::backward || !has_contiguous_rows(weights) ||
                             problem.steps * problem.batch > kRowsThatRepayPacking;
       const int64_t bytes = packed_bytes(problem, packed);
@@ -76,7 +78,7 @@ class CpuBackend final : public Backend {
                      static_cast<int>(std::min<int64_t>(call.threads, bytes >> 16)));
       }
     }
-    return best_schedule(this_machine(call.threads, all_kernels()[packed.target].lanes), problem);
+    return best_schedule(this_machine(call.threads, all_kernels()[packed.target]), problem);
   }
 
   void forward(Call& call, const Problem& problem, const Schedule& schedule,
@@ -117,12 +119,13 @@ DeviceInfo describe() {
 
 std::vector<Plan> plans(const Workload& workload) {
   const Spec& spec = workload.spec;
-  const Machine machine = this_machine(usable_threads(workload.threads), current_kernels().lanes);
+  const Machine machine = this_machine(usable_threads(workload.threads), current_kernels());
   const PlanChoice choice;
   std::vector<Plan> found;
   for (const Pass pass : {Pass::forward, Pass::backward}) {
     if (pass == Pass::backward && !workload.train) break;
-    const Problem problem = problem_of(workload, pass, choice);
+    Problem problem = problem_of(workload, pass, choice);
+    problem.packed = choose_packing(spec, problem.dtype);
     const Schedule schedule = best_schedule(machine, problem);
     const Wave wave =
         wave_of(problem, schedule, schedule.overlap_layers ? spec.layers : spec.directions());

@@ -19,8 +19,8 @@ struct Bundle {
 };
 
 // Returns the bundle whose vector `i` is the given expression.
-#define RONDO_RETURN_EACH(...)                                                 \
-  Bundle<kCount> each;                                                         \
+#define RONDO_RETURN_EACH(...)                                                       \
+  Bundle<kCount> each;                                                               \
   _Pragma("GCC unroll 4") for (int i = 0; i < kCount; ++i) each.at[i] = __VA_ARGS__; \
   return each
 
@@ -44,9 +44,7 @@ struct Math {
 
   static HWY_INLINE V constant(float value) { RONDO_RETURN_EACH(splat(value)); }
 
-  static HWY_INLINE V read(const float* from, int64_t pitch = kLanes) {
-    RONDO_RETURN_EACH(load(from + i * pitch));
-  }
+  static HWY_INLINE V read(const float* from) { RONDO_RETURN_EACH(load(from + i * kLanes)); }
   // `count` values are left, and only the last vector may reach past them.
   static HWY_INLINE V read_first(const float* from, int64_t count) {
     RONDO_RETURN_EACH(load_first(from + i * kLanes, i + 1 < kCount ? kLanes : count - i * kLanes));
@@ -168,25 +166,6 @@ HWY_INLINE Bundle<kCount> finish_units(cells::Unit<Bundle<kCount>>& unit, const 
   }
   if (run.taped_h.data != nullptr) M::write(M::read(h + at), run.taped_h[row] + at);
   return result;
-}
-
-// Covers `units` with calls of `Kernel::run<vectors>(first unit)`, of at most `kMost` vectors each.
-template <int kMost, class Kernel>
-HWY_INLINE void for_each_bundle(int64_t units, const Kernel& kernel) {
-  constexpr int kWidest = kPortable ? 1 : kMost;
-  for (int64_t at = 0; at < units;) {
-    const int64_t left = (units - at + kLanes - 1) / kLanes;
-    if (kWidest >= 3 && left >= 3 && left != 4) {
-      if constexpr (kWidest >= 3) kernel.template run<3>(at);
-      at += 3 * kLanes;
-    } else if (kWidest >= 2 && left >= 2) {
-      if constexpr (kWidest >= 2) kernel.template run<2>(at);
-      at += 2 * kLanes;
-    } else {
-      kernel.template run<1>(at);
-      at += kLanes;
-    }
-  }
 }
 
 }  // namespace rondo::cpu::HWY_NAMESPACE

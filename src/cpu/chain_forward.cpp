@@ -27,7 +27,9 @@ class ForwardWorker {
       const int64_t widest = std::max(hidden, problem.spec.state_width());
       const int64_t columns = std::max(hidden * problem.cell.gates, widest);
       // Enough rows to repay reading weight_ih, and no more than L2 holds beside the weights.
-      const int64_t block_rows = columns * limits.input > (64 << 10) ? 96 : 48;
+      const Parts parts = parts_of(limits.kernels, problem, limits.input);
+      const int64_t block_rows =
+          (columns * limits.input > (64 << 10) ? 96 : 48) * (parts.input == 3 ? 2 : 1);
       block_steps = std::clamp<int64_t>(block_rows / limits.sequences, 1, limits.steps);
       x = rows.take(block_steps * limits.sequences, limits.input);
       input = rows.take(block_steps * limits.sequences, columns);
@@ -38,9 +40,12 @@ class ForwardWorker {
           rows.take(problem.cell.phases > 1 ? limits.sequences : 0, hidden * problem.cell.saved);
       dropped = rows.take(problem.recurrent_dropout ? limits.sequences : 0, widest);
       zeros = rows.take(1, widest);
+      scratch = rows.take(
+          1, parts_scratch(std::max(parts.input, parts.state), block_steps * limits.sequences,
+                           std::max(limits.input, widest)));
     }
     int64_t block_steps;
-    Rows x, input, product, attention, c, saved, dropped, zeros;
+    Rows x, input, product, attention, c, saved, dropped, zeros, scratch;
   };
 
   ForwardWorker(const Seat& seat, const ForwardChain& chain, const Shared& shared, const Own& own)
@@ -54,16 +59,19 @@ class ForwardWorker {
         first_(seat.sequences.begin),
         count_(seat.sequences.size()),
         hidden_(seat.units_of(seat.problem.spec.hidden)),
-        state_(seat.units_of(seat.problem.spec.state_width())) {
+        state_(seat.units_of(seat.problem.spec.state_width())),
+        parts_(parts_of(kernels_, seat.problem, chain.input)) {
     for (int p = 0; p < cell_.phases; ++p) {
       const Range units = units_in(p);
       products_[p] = forward_product(kernels_, weights_.phase[p], units, own.product);
       products_[p].rows = count_;
+      products_[p].parts = parts_.state;
+      products_[p].scratch = own.scratch.data;
       runs_[p].units = units.size();
       runs_[p].plane = seat.row.plane;
       runs_[p].peephole = weights_.peephole + units.begin;
       runs_[p].attention = own.attention.data;
- runs_[p].leak = seat.problem.spec.leak;
+      runs_[p].leak = seat.problem.spec.leak;
       runs_[p].bias = weights_.bias + units.begin;
     }
   }
@@ -72,8 +80,8 @@ class ForwardWorker {
     load_state();
     seat_.wait();
     const bool tiny = is_tiny(seat_.problem) && weights_.input.packed != nullptr &&
-                      !seat_.problem.masked && chain_.keep.data == nullptr &&
-                      chain_.cells.data == nullptr;
+                      weights_.input.dtype == DType::f32 && !seat_.problem.masked &&
+                      chain_.keep.data == nullptr && chain_.cells.data == nullptr;
     for (int64_t first = 0; first < chain_.steps; first += own_.block_steps) {
       const Range steps{first, std::min<int64_t>(first + own_.block_steps, chain_.steps)};
       tiny ? run_tiny_block(steps) : run_block(steps);
@@ -175,6 +183,8 @@ class ForwardWorker {
     product.a = x.data;
     product.a_pitch = x.pitch;
     product.rows = steps.size() * count_;
+    product.parts = parts_.input;
+    product.scratch = own_.scratch.data;
     product.backwards = backwards;
     multiply(weights_.input, hidden_, product);
   }
@@ -192,6 +202,7 @@ class ForwardWorker {
     product.a = operand.data;
     product.a_pitch = operand.pitch;
     product.backwards = backwards;
+    if (phase == 0 && seat_.members == 1) product.soon = tape_at(chain_, step, seat_.sequences);
     multiply(weights_.phase[phase], units_in(phase), product);
   }
 
@@ -259,6 +270,7 @@ class ForwardWorker {
   const ChainWeights weights_;
   const int64_t first_, count_;  // Sequences.
   const Range hidden_, state_;   // This member's units.
+  const Parts parts_;
   std::array<Product, 2> products_{};
   std::array<ForwardRun, 2> runs_{};
 };

@@ -11,40 +11,32 @@ HWY_BEFORE_NAMESPACE();
 namespace rondo::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Cell, int kPhase>
-struct ForwardUnits {
-  const ForwardRun& all;
-  int64_t row;
+using M = Math<1>;
 
-  template <int kCount>
-  HWY_INLINE void run(int64_t at) const {
-    using M = Math<kCount>;
-    constexpr cells::Phase kThis = Cell::phase(kPhase);
-    cells::Unit<Bundle<kCount>> unit;
-#pragma GCC unroll 4
-    for (int i = 0; i < kThis.gates; ++i) {
-      const int g = kThis.first_gate + i;
-      unit.product[g] =
-          M::read(all.product[row] + at * kThis.gates + i * kLanes, kThis.gates * kLanes);
-      if constexpr (kThis.projects) continue;
-      unit.input[g] =
-          M::read(all.input[row] + at * Cell::kGates + g * kLanes, Cell::kGates * kLanes) +
-          M::read(all.bias + g * all.plane + at);
-    }
-    if constexpr (Cell::kSplitGate) {
-      auto& last = unit.product[Cell::kGates - 1];
-      last = last + M::read(all.bias + Cell::kGates * all.plane + at);
-    }
-    M::write(finish_units<Cell, kPhase>(unit, all, row, at, all.h[row], all.c[row]),
-             all.result[row] + at);
+template <class Cell, int kPhase>
+HWY_INLINE void forward_vector(const ForwardRun& run, int64_t row, int64_t at) {
+  constexpr cells::Phase kThis = Cell::phase(kPhase);
+  cells::Unit<M::V> unit;
+  for (int i = 0; i < kThis.gates; ++i) {
+    const int g = kThis.first_gate + i;
+    unit.product[g] = M::read(run.product[row] + at * kThis.gates + i * kLanes);
+    if constexpr (kThis.projects) continue;
+    unit.input[g] = M::read(run.input[row] + at * Cell::kGates + g * kLanes) +
+                    M::read(run.bias + g * run.plane + at);
   }
-};
+  if constexpr (Cell::kSplitGate) {
+    M::V& last = unit.product[Cell::kGates - 1];
+    last = last + M::read(run.bias + Cell::kGates * run.plane + at);
+  }
+  M::write(finish_units<Cell, kPhase>(unit, run, row, at, run.h[row], run.c[row]),
+           run.result[row] + at);
+}
 
 template <class Cell, int kPhase>
 void forward_units(const ForwardRun& given) {
   const ForwardRun run = given;  // Stores cannot alias a copy.
   for (int64_t row = 0; row < run.sequences; ++row) {
-    for_each_bundle<3>(run.units, ForwardUnits<Cell, kPhase>{run, row});
+    for (int64_t at = 0; at < run.units; at += kLanes) forward_vector<Cell, kPhase>(run, row, at);
   }
 }
 

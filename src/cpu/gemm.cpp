@@ -82,7 +82,7 @@ void thin_product(Call& call, const Tensor& a, const Tensor& b, const Tensor& c,
 class BlockedProduct {
  public:
   // `c` is f32 with contiguous rows.
-  BlockedProduct(const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate)
+  BlockedProduct(const Tensor& a, const Tensor& b, const Tensor& c, bool accumulate, bool bf16)
       : kernels_(current_kernels()),
         a_(view_of(a)),
         b_(columns_of(b)),
@@ -90,13 +90,15 @@ class BlockedProduct {
         m_(c.size(0)),
         n_(c.size(1)),
         k_(a.size(1)),
-        accumulate_(accumulate) {}
+        accumulate_(accumulate),
+        parts_(kernels_.parts_for(bf16, m_, k_, n_)),
+        row_block_(parts_ == 0 ? kRowBlock : kPartsRows) {}
 
   void run(Call& call) const {
     const auto work = static_cast<double>(m_) * static_cast<double>(n_) * static_cast<double>(k_);
     const int threads = threads_for(call, work, kProductsPerThread);
     const int64_t panels = ceil_div(std::min(n_, kColumnBlock), kernels_.panel());
-    const int64_t each = round_up(kRowBlock * kRowPitch + panels * panel_pitch(), 1024);
+    const int64_t each = round_up(packed_at() + panels * panel_pitch(), 1024);
     auto* scratch = call.arena.take<float>(each * threads);
     if (call.arena.measuring()) return;
     parallel(threads, [&](int member, int members) {
@@ -108,6 +110,9 @@ class BlockedProduct {
 
  private:
   int64_t panel_pitch() const { return std::min(k_, kDepthBlock) * kernels_.panel() + 16; }
+  // A thread's scratch holds rows of a, then what a product in parts needs, then panels of b.
+  int64_t parts_at() const { return row_block_ * kRowPitch; }
+  int64_t packed_at() const { return parts_at() + parts_scratch(parts_, row_block_, kDepthBlock); }
   bool reads_a_in_place() const { return a_.type == kF32 && a_.unit == 1; }
 
   // Of the grids of threads, the one with the least work, and packing, for each.
@@ -125,7 +130,7 @@ class BlockedProduct {
   }
 
   void run_part(Range rows, Range columns, float* scratch) const {
-    float* const packed = scratch + kRowBlock * kRowPitch;
+    float* const packed = scratch + packed_at();
     if (rows.size() == 0) return;
     for (int64_t column = columns.begin; column < columns.end; column += kColumnBlock) {
       const int64_t width = std::min(kColumnBlock, columns.end - column);
@@ -133,8 +138,8 @@ class BlockedProduct {
         const int64_t depth = std::min(kDepthBlock, k_ - k);
         kernels_.pack(offset(b_, 0, column, k), width, round_up(width, kernels_.panel()), depth,
                       packed, panel_pitch());
-        for (int64_t row = rows.begin; row < rows.end; row += kRowBlock) {
-          const int64_t height = std::min(kRowBlock, rows.end - row);
+        for (int64_t row = rows.begin; row < rows.end; row += row_block_) {
+          const int64_t height = std::min(row_block_, rows.end - row);
           const View block = offset(a_, 0, row, k);
           if (!reads_a_in_place()) gather(block, height, depth, scratch);
           kernels_.multiply({.a = reads_a_in_place() ? static_cast<float*>(block.data) : scratch,
@@ -147,7 +152,9 @@ class BlockedProduct {
                              .columns = width,
                              .c = static_cast<float*>(offset(c_, 0, row, column).data),
                              .c_pitch = c_.sequence,
-                             .accumulate = accumulate_ || k > 0});
+                             .accumulate = accumulate_ || k > 0,
+                             .parts = parts_,
+                             .scratch = scratch + parts_at()});
         }
       }
     }
@@ -167,6 +174,8 @@ class BlockedProduct {
   View a_, b_, c_;
   int64_t m_, n_, k_;
   bool accumulate_;
+  int parts_;
+  int64_t row_block_;
 };
 
 Tensor contiguous_copy(Call& call, const Tensor& tensor) {
@@ -229,7 +238,8 @@ void gemm(Call& call, const Gemm& gemm) {
     if (is_thin(left, right)) {
       thin_product(call, left, right, target, accumulate);
     } else {
-      BlockedProduct(left, right, target, accumulate).run(call);
+      const bool bf16 = call.bf16 || (a.dtype() == DType::bf16 && b.dtype() == DType::bf16);
+      BlockedProduct(left, right, target, accumulate, bf16).run(call);
     }
     if (in_place) return;
     product = turned ? target.transpose() : target;

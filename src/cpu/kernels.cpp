@@ -46,12 +46,13 @@ std::span<const Kernels> all_kernels() {
       Kernels kernels{};
       if (!processor_runs(target) || !add_matrix_kernels(target, kernels)) continue;
       add_forward_kernels(target, kernels);
-add_backward_kernels(target, kernels);
-add_tiny_kernels(target, kernels);
+      add_backward_kernels(target, kernels);
+      add_tiny_kernels(target, kernels);
       add_map_kernels(target, kernels);
-      kernels.index = static_cast<int>(found.size());
+      if (target == Target::avx512) found = with_bf16_units(kernels);
       found.push_back(kernels);
     }
+    for (size_t i = 0; i < found.size(); ++i) found[i].index = static_cast<int>(i);
     return found;
   }();
   return tables;

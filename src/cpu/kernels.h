@@ -1,12 +1,15 @@
 // The vector kernels, as plain functions. There is one table for each target.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "core/cell_info.h"
+#include "core/integers.h"
 #include "core/map_op.h"
 
 namespace rondo::cpu {
@@ -21,6 +24,26 @@ struct Rows {
   Rows from(int64_t row, int64_t column = 0) const {
     return {data == nullptr ? nullptr : data + row * pitch + column, pitch};
   }
+};
+
+// Asks the cache for some memory, a share at a time.
+class Warming {
+ public:
+  Warming(std::span<const float> memory, int64_t shares)
+      : next_(memory.data()),
+        end_(memory.data() + memory.size()),
+        share_(memory.empty() ? 0 : ceil_div(std::ssize(memory), shares)) {}
+
+  void advance() {
+    constexpr int64_t kLine = 16;
+    for (int64_t i = 0; i < share_ && end_ - next_ >= kLine; i += kLine, next_ += kLine) {
+      __builtin_prefetch(next_, 0, 2);
+    }
+  }
+
+ private:
+  const float *next_, *end_;
+  int64_t share_;
 };
 
 // c [rows, columns] (+)= a [rows, depth] * w. `w` is packed in panels of [depth, 2 vectors].
@@ -38,7 +61,21 @@ struct Product {
   bool accumulate = false;
   // Last panel first: what the previous step left in the cache is then used before it is evicted.
   bool backwards = false;
+  // What the caller will touch next; it is fetched meanwhile.
+  std::span<const float> soon{};
+  // If not 0, each operand is taken in this many bf16 parts: 1, or on tiles 3 for f32's precision.
+  // `w` is then f32, or bf16 from `Kernels::pair`.
+  int parts = 0;
+  float* scratch = nullptr;  // Of `parts_scratch` values.
 };
+
+// A product in parts is cut into pieces of this size, whose converted operands stay in L2.
+constexpr int64_t kPartsRows = 192, kPartsDepth = 1536;
+
+constexpr int64_t parts_scratch(int parts, int64_t rows, int64_t depth) {
+  return (round_up(std::min(rows, kPartsRows), 16) + 64) *
+         std::min(round_up(depth, 32) * parts, kPartsDepth) / 2;
+}
 
 // The same with `w` [columns, depth] read where it lies; c's vectors lie `vector_pitch` apart.
 struct Dots {
@@ -54,8 +91,8 @@ struct Dots {
   bool accumulate = false;
 };
 
-// One phase of a cell on a run of units of some sequences. Every row is at the run's first unit, and
-// has room for whole vectors unless noted. The planes of a row lie `plane` apart.
+// One phase of a cell on a run of units of some sequences. Every row is at the run's first unit,
+// and has room for whole vectors unless noted. The planes of a row lie `plane` apart.
 struct UnitRun {
   int64_t sequences;
   int64_t units;
@@ -129,7 +166,7 @@ struct Kernels {
   // Between `count` elements along a view's `unit` axis and f32.
   void (*load)(const View& from, int64_t count, float* to);
   void (*add_from)(const View& from, int64_t count, float* to);
-    void (*store)(const float* from, int64_t count, const View& to);
+  void (*store)(const float* from, int64_t count, const View& to);
   // The same for each of `rows` along its `sequence` axis.
   void (*load_rows)(const View& from, int64_t rows, int64_t count, Rows to);
 
@@ -138,9 +175,13 @@ struct Kernels {
   // `from` is [columns, depth]. The rest of the last panel, or of a lone vector, is zeroed.
   void (*pack)(const View& from, int64_t columns, int64_t padded_columns, int64_t depth, float* to,
                int64_t panel_pitch);
-  // Converts packed panels to the 16-bit form that `multiply` reads.
+  // Converts packed panels to the 16-bit form that `multiply_floats` reads.
   void (*narrow)(const float* from, int64_t count, DType dtype, uint16_t* to);
-  void (*multiply)(const Product&);
+  void (*multiply_floats)(const Product&);
+  // These two are null without bf16 instructions. `pair` converts `depth` rows of a panel.
+  void (*multiply_parts)(const Product&);
+  void (*pair)(const float* from, int64_t depth, uint16_t* to);
+  bool has_tiles;
   void (*dots)(const Dots&);
   // Reads an f32 `w` [depth, columns] where it lies, with rows `panel_pitch` apart.
   void (*sum_rows)(const Product&);
@@ -156,6 +197,15 @@ struct Kernels {
   std::array<CellKernels, 0 RONDO_FOR_EACH_CELL(RONDO_COUNT_CELL)> cells;
 
   int panel() const { return 2 * lanes; }
+  void multiply(const Product& product) const {
+    (product.parts == 0 ? multiply_floats : multiply_parts)(product);
+  }
+  // The `Product::parts` that are fastest for these sizes, where `bf16` allows rounding to that.
+  int parts_for(bool bf16, int64_t rows, int64_t depth, int64_t columns) const {
+    if (multiply_parts == nullptr || depth < 16 || columns < 16) return 0;
+    if (bf16) return rows >= 8 ? 1 : 0;
+    return has_tiles && rows >= 32 && depth >= 48 && columns >= 64 ? 3 : 0;
+  }
 };
 
 constexpr int kRandomBlocks = 144;
@@ -172,5 +222,7 @@ bool add_forward_kernels(Target target, Kernels& kernels);
 bool add_backward_kernels(Target target, Kernels& kernels);
 bool add_tiny_kernels(Target target, Kernels& kernels);
 bool add_map_kernels(Target target, Kernels& kernels);
+// The AVX-512 table with each kind of bf16 instructions that this processor has, best first.
+std::vector<Kernels> with_bf16_units(Kernels kernels);
 
 }  // namespace rondo::cpu

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kPanel = 2 * kLanes;
 constexpr int kMaxRows = 6;
 // Sums restart after this many terms, which bounds their rounding error and keeps a panel in L1.
-constexpr int64_t kDepthBlock = 256;
+constexpr int64_t kDepthBlock = 128;
 
 // As many panels as the registers hold beside `rows`.
 constexpr int most_panels(int rows) {
@@ -93,6 +93,9 @@ struct Tile {
   int64_t c_pitch;
   int64_t columns;
   bool accumulate;
+  // Weights that a later tile reads, of which this one fetches some for each term.
+  const char* ahead;
+  int64_t ahead_bytes;
 };
 
 HWY_NOINLINE void finish_edge(const Tile& tile, const float* sums, int rows, int64_t pitch) {
@@ -115,8 +118,16 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const auto* w = static_cast<const W*>(tile.w);
   const int64_t a_pitch = tile.a_pitch, panel_pitch = tile.panel_pitch;
   const float* const end = a + tile.depth;
+  constexpr int kLines = ceil_div(kPanel * sizeof(W), 64);
+  const char* ahead = tile.ahead;
+  const int64_t ahead_bytes = tile.ahead_bytes;
 #pragma GCC unroll 2
-  for (; a != end; ++a, w += kPanel) {
+  for (; a != end; ++a, w += kPanel, ahead += ahead_bytes) {
+    // With one or two rows, loads are the limit, and the processor's own prefetching does better.
+#pragma GCC unroll 8
+    for (int i = 0; i < (kRows > 2 ? kPanels * kLines : 0); ++i) {
+      __builtin_prefetch(ahead + i / kLines * panel_pitch * sizeof(W) + i % kLines * 64, 0, 2);
+    }
     // Whichever operand has fewer values stays in registers.
     if constexpr (kRows <= kVectors) {
       Vector left[kRows];
@@ -182,6 +193,9 @@ HWY_INLINE void multiply_as(const Product& p) {
   tile.a_pitch = p.a_pitch;
   tile.panel_pitch = p.panel_pitch;
   tile.c_pitch = p.c_pitch;
+  tile.ahead_bytes = ceil_div(kPanel * static_cast<int64_t>(sizeof(W)), tiles);
+  const auto* const w = static_cast<const W*>(p.w);
+  Warming warming(p.soon, panels / most * tiles * ceil_div(p.depth, kDepthBlock) + 1);
   for (int64_t done = 0, count = 0; done < panels; done += count) {
     const int64_t left = panels - done;
     count = left <= most ? left : left == most + 1 && most > 2 ? most - 1 : most;
@@ -189,13 +203,20 @@ HWY_INLINE void multiply_as(const Product& p) {
     tile.columns = p.columns - panel * kPanel;
     for (int64_t k = 0; k < p.depth; k += kDepthBlock) {
       tile.a = p.a + k;
-      tile.w = static_cast<const W*>(p.w) + panel * p.panel_pitch + k * kPanel;
+      tile.w = w + panel * p.panel_pitch + k * kPanel;
+      const int64_t next =
+          std::clamp<int64_t>(panel + (p.backwards ? -most : count), 0, panels - 1);
+      tile.ahead = reinterpret_cast<const char*>(
+          k + kDepthBlock < p.depth ? w + panel * p.panel_pitch + (k + kDepthBlock) * kPanel
+                                    : w + next * p.panel_pitch);
       tile.depth = std::min(kDepthBlock, p.depth - k);
       tile.c = p.c + panel * kPanel;
       tile.accumulate = p.accumulate || k > 0;
       for (int64_t i = 0; i < tiles; ++i) {
         const int64_t rows = i < tall_tiles ? tall : tall - 1;
         kTiles<W>[(rows - 1) * 4 + count - 1](tile);
+        warming.advance();
+        tile.ahead += tile.depth * tile.ahead_bytes;
         tile.a += rows * p.a_pitch;
         tile.c += rows * p.c_pitch;
       }
@@ -306,11 +327,11 @@ void fill_matrix_kernels(Kernels& kernels) {
   kernels.load = load_row<false>;
   kernels.add_from = load_row<true>;
   kernels.store = store_row;
-kernels.load_rows = load_rows;
+  kernels.load_rows = load_rows;
   kernels.transpose = transpose;
   kernels.pack = pack;
   kernels.narrow = narrow;
-  kernels.multiply = multiply;
+  kernels.multiply_floats = multiply;
   kernels.dots = dots;
   kernels.sum_rows = sum_rows;
   kernels.multiply_f64 = multiply_f64;

@@ -5,19 +5,24 @@
 namespace rondo::cpu {
 namespace {
 
+// Bf16 instructions read whole blocks of this many rows, wherever in a panel they start.
+constexpr int64_t kPairedBlock = 32;
+
 // A cache line between panels keeps those that are read together out of each other's cache sets.
-int64_t panel_pitch(const Kernels& kernels, int64_t depth) { return depth * kernels.panel() + 32; }
+int64_t panel_pitch(const Kernels& kernels, const Matrix& matrix, int64_t depth) {
+  return (depth + (matrix.paired ? kPairedBlock : 0)) * kernels.panel() + 32;
+}
 
 int64_t forward_panels(const Kernels& kernels, int64_t units, int gates) {
   return ceil_div(ceil_div(units, kernels.lanes) * gates, 2);
 }
 
 int64_t packed_elements(const Kernels& kernels, const Matrix& matrix, Pass pass) {
-  const int64_t elements =
-      pass == Pass::forward
-          ? forward_panels(kernels, matrix.units, matrix.gates) * panel_pitch(kernels, matrix.depth)
-          : ceil_div(matrix.depth, kernels.panel()) *
-                panel_pitch(kernels, matrix.gates * matrix.units);
+  const int64_t elements = pass == Pass::forward
+                               ? forward_panels(kernels, matrix.units, matrix.gates) *
+                                     panel_pitch(kernels, matrix, matrix.depth)
+                               : ceil_div(matrix.depth, kernels.panel()) *
+                                     panel_pitch(kernels, matrix, matrix.gates * matrix.units);
   return round_up(elements, 32);
 }
 
@@ -33,7 +38,7 @@ ChainWeights lay_out(const Problem& problem, const PackedWeights& packed, char* 
   weights.end = reinterpret_cast<char*>(weights.peephole + cells::kPeepholes * plane);
   const auto place = [&](Matrix& matrix, const View& source, int gates, int64_t units,
                          int64_t depth) {
-    matrix = {source, gates, units, depth, nullptr, packed.dtype};
+    matrix = {source, gates, units, depth, nullptr, packed.dtype, packed.paired};
     if (!packed.has_matrices) return;
     matrix.packed = weights.end;
     weights.end += packed_elements(kernels, matrix, problem.pass) * size_of(packed.dtype);
@@ -89,28 +94,51 @@ void pack_vectors(const Kernels& kernels, const Problem& problem, const LayerWei
   }
 }
 
+// Makes a panel from `fill(first row, rows, to)`, which gives them as f32.
+template <class Fill>
+void pack_panel(const Kernels& kernels, const Matrix& matrix, int64_t panel, int64_t depth,
+                const Fill& fill) {
+  const int64_t start = panel * panel_pitch(kernels, matrix, depth), width = kernels.panel();
+  if (matrix.dtype == DType::f32)
+    return fill(0, depth, reinterpret_cast<float*>(matrix.packed) + start);
+  constexpr int64_t kRows = 128, kWidestPanel = 32;
+  alignas(64) float wide[kRows * kWidestPanel];
+  uint16_t* const to = reinterpret_cast<uint16_t*>(matrix.packed) + start;
+  if (matrix.paired) std::fill_n(to + depth * width, kPairedBlock * width, 0);
+  for (int64_t first = 0; first < depth; first += kRows) {
+    const int64_t rows = std::min(kRows, depth - first);
+    fill(first, rows, wide);
+    matrix.paired ? kernels.pair(wide, rows, to + first * width)
+                  : kernels.narrow(wide, rows * width, matrix.dtype, to + first * width);
+  }
+}
+
 void pack_forward(const Kernels& kernels, const Matrix& matrix, int member, int members) {
-  const int64_t pitch = panel_pitch(kernels, matrix.depth);
-  const Range vectors =
-      share(2 * forward_panels(kernels, matrix.units, matrix.gates), members, member, 2);
-  for (int64_t v = vectors.begin; v < vectors.end; ++v) {
-    const int64_t unit = v / matrix.gates * kernels.lanes;
-    const int64_t count = std::clamp<int64_t>(matrix.units - unit, 0, kernels.lanes);
-    kernels.pack(offset(matrix.source, 0, v % matrix.gates * matrix.units + unit), count,
-                 kernels.lanes, matrix.depth,
-                 reinterpret_cast<float*>(matrix.packed) + v / 2 * pitch + v % 2 * kernels.lanes,
-                 pitch);
+  const Range panels = share(forward_panels(kernels, matrix.units, matrix.gates), members, member);
+  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    pack_panel(kernels, matrix, panel, matrix.depth, [&](int64_t first, int64_t rows, float* to) {
+      for (int64_t v = 2 * panel; v < 2 * panel + 2; ++v) {
+        const int64_t unit = v / matrix.gates * kernels.lanes;
+        kernels.pack(offset(matrix.source, 0, v % matrix.gates * matrix.units + unit, first),
+                     std::clamp<int64_t>(matrix.units - unit, 0, kernels.lanes), kernels.lanes,
+                     rows, to + v % 2 * kernels.lanes, 0);
+      }
+    });
   }
 }
 
 void pack_backward(const Kernels& kernels, const Matrix& matrix, int member, int members) {
-  const int64_t depth = matrix.gates * matrix.units, pitch = panel_pitch(kernels, depth);
-  const Range columns = share(matrix.depth, members, member, kernels.panel());
-  View transposed = offset(matrix.source, 0, 0, columns.begin);
+  const int64_t width = kernels.panel();
+  const Range panels = share(ceil_div(matrix.depth, width), members, member);
+  View transposed = matrix.source;
   std::swap(transposed.sequence, transposed.unit);
-  kernels.pack(transposed, columns.size(), round_up(columns.size(), kernels.panel()), depth,
-               reinterpret_cast<float*>(matrix.packed) + columns.begin / kernels.panel() * pitch,
-               pitch);
+  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    pack_panel(kernels, matrix, panel, matrix.gates * matrix.units,
+               [&](int64_t first, int64_t rows, float* to) {
+                 kernels.pack(offset(transposed, 0, panel * width, first),
+                              std::min(width, matrix.depth - panel * width), width, rows, to, 0);
+               });
+  }
 }
 
 }  // namespace
@@ -145,21 +173,8 @@ void pack_weights(const Problem& problem, const Weights& weights, const PackedWe
   });
 }
 
-void narrow_weights(const Problem& problem, const PackedWeights& from, const PackedWeights& to) {
-  const Kernels& kernels = all_kernels()[from.target];
-  for (int index = 0; index < problem.spec.layers * problem.spec.directions(); ++index) {
-    const Chain chain = bare_chain(problem.spec, index);
-    const ChainWeights wide = chain_weights(problem, from, chain);
-    const ChainWeights narrow = chain_weights(problem, to, chain);
-    std::copy(wide.bias, reinterpret_cast<float*>(wide.input.packed), narrow.bias);
-    kernels.narrow(reinterpret_cast<const float*>(wide.input.packed),
-                   (wide.end - wide.input.packed) / size_of(DType::f32), to.dtype,
-                   reinterpret_cast<uint16_t*>(narrow.input.packed));
-  }
-}
-
 Product forward_product(const Kernels& kernels, const Matrix& matrix, Range units, Rows c) {
-  const int64_t pitch = panel_pitch(kernels, matrix.depth);
+  const int64_t pitch = panel_pitch(kernels, matrix, matrix.depth);
   const int64_t first_panel = units.begin / kernels.panel() * matrix.gates;
   return {.a = nullptr,
           .a_pitch = 0,
@@ -192,15 +207,15 @@ void multiply_unpacked(const Kernels& kernels, const Matrix& matrix, Range units
 
 Product backward_product(const Kernels& kernels, const Matrix& matrix, Range columns,
                          int first_gate, int gates) {
-  const int64_t pitch = panel_pitch(kernels, matrix.gates * matrix.units);
+  const int64_t pitch = panel_pitch(kernels, matrix, matrix.gates * matrix.units);
   return {.a = nullptr,
           .a_pitch = 0,
           .rows = 0,
           .depth = gates * matrix.units,
-          .w = reinterpret_cast<const float*>(matrix.packed) +
-               columns.begin / kernels.panel() * pitch +
-               first_gate * matrix.units * kernels.panel(),
-          .w_dtype = DType::f32,
+          .w = matrix.packed + (columns.begin / kernels.panel() * pitch +
+                                first_gate * matrix.units * kernels.panel()) *
+                                   size_of(matrix.dtype),
+          .w_dtype = matrix.dtype,
           .panel_pitch = pitch,
           .columns = round_up(columns.size(), kernels.panel()),
           .c = nullptr,

@@ -17,6 +17,7 @@ struct Matrix {
   int64_t depth = 0;
   char* packed = nullptr;  // Null if the source is read where it lies.
   DType dtype = DType::f32;
+  bool paired = false;
 };
 
 // The pitch of a plane of units: whole panels on every target.
@@ -34,11 +35,8 @@ struct ChainWeights {
 ChainWeights chain_weights(const Problem& problem, const PackedWeights& packed, const Chain& chain,
                            const View& weight_ih = {});
 int64_t packed_bytes(const Problem& problem, const PackedWeights& packed);
-// `packed.dtype` is f32.
 void pack_weights(const Problem& problem, const Weights& weights, const PackedWeights& packed,
                   int threads);
-// Rounds forward weights packed as f32 to the 16-bit type of `to`.
-void narrow_weights(const Problem& problem, const PackedWeights& from, const PackedWeights& to);
 
 // A forward product for some units, which start at a whole panel; `a` and `rows` are left to set.
 Product forward_product(const Kernels& kernels, const Matrix& matrix, Range units, Rows c);

@@ -28,11 +28,20 @@ double read_us(const Machine& machine, double bytes, double working_set, int thr
                   (1 - l3) / kBytesPerUs[3]);
 }
 
+double arithmetic_us(const Machine& machine, int parts, double rows, double weights) {
+  // Tiles take 16 rows at once; this is what they cost in rows of fused multiply-adds.
+  if (parts > 0 && machine.kernels.has_tiles) {
+    rows = parts == 1 ? 2 * std::ceil(rows / 16) : 8 + 8 * std::ceil(rows / 16);
+  }
+  return rows * weights / machine.kernels.lanes / kVectorsPerUs;
+}
+
 void predict(const Machine& machine, const Problem& problem, const Wave& wave, Split& split) {
   const Spec& spec = problem.spec;
-  const int64_t panel = int64_t{2} * machine.lanes;
-  const auto units = static_cast<double>(std::min(
-      round_up(spec.hidden, machine.lanes), round_up(ceil_div(spec.hidden, split.members), panel)));
+  const int64_t panel = int64_t{2} * machine.kernels.lanes;
+  const auto units =
+      static_cast<double>(std::min(round_up(spec.hidden, machine.kernels.lanes),
+                                   round_up(ceil_div(spec.hidden, split.members), panel)));
   const auto rows = static_cast<double>(ceil_div(problem.batch, split.slices));
   const auto steps = static_cast<double>(wave.steps);
   const auto element = static_cast<double>(size_of(problem.packed.dtype));
@@ -41,20 +50,18 @@ void predict(const Machine& machine, const Problem& problem, const Wave& wave, S
   const double projected = problem.pass == Pass::forward
                                ? units * static_cast<double>(problem.cell.gates * wave.input)
                                : 0;
-  const auto arithmetic_us = [&](double weights) {
-    return rows * weights / machine.lanes / kVectorsPerUs;
-  };
+  const Parts parts = parts_of(machine.kernels, problem, wave.input);
   // A single step reads every layer's weights in turn.
   const double working_set =
       element *
       (wave.steps == 1 ? (recurrent + projected) * static_cast<double>(spec.layers) : recurrent);
-  const double arithmetic = steps * arithmetic_us(recurrent);
+  const double arithmetic = steps * arithmetic_us(machine, parts.state, rows, recurrent);
   const double memory = steps * read_us(machine, recurrent * element, working_set, split.threads());
   const double input =
-      std::max(steps * arithmetic_us(projected),
+      std::max(arithmetic_us(machine, parts.input, steps * rows, projected),
                read_us(machine, projected * element, std::max(working_set, 1.), split.threads()));
   const double gates =
-      steps * (kStepUs + rows * units / machine.lanes * problem.cell.gates * kGateUs);
+      steps * (kStepUs + rows * units / machine.kernels.lanes * problem.cell.gates * kGateUs);
   // Each member also fetches the others' part of the operand, a few cache lines at a time.
   const double fetched = rows * static_cast<double>(spec.hidden) *
                          (problem.pass == Pass::forward ? 1 : problem.cell.gates) / 16;
@@ -76,7 +83,8 @@ void predict(const Machine& machine, const Problem& problem, const Wave& wave, S
 template <class Visit>
 void for_each_split(const Machine& machine, const Problem& problem, const Wave& wave,
                     const Visit& visit) {
-  const int64_t most_members = is_tiny(problem) ? 1 : ceil_div(problem.spec.hidden, 2 * machine.lanes);
+  const int64_t most_members =
+      is_tiny(problem) ? 1 : ceil_div(problem.spec.hidden, 2 * machine.kernels.lanes);
   // Counts grow by about a half, and end at all the threads that are left.
   const auto next = [](int count, int most) {
     return count == most ? most + 1 : std::min(most, count + (count + 1) / 2);
@@ -99,10 +107,19 @@ void for_each_split(const Machine& machine, const Problem& problem, const Wave& 
 
 }  // namespace
 
-Machine this_machine(int threads, int lanes) {
+Machine this_machine(int threads, const Kernels& kernels) {
   static const std::array<int64_t, 3> caches{system::cache_bytes(1), system::cache_bytes(2),
                                              system::cache_bytes(3)};
-  return {threads, lanes, caches};
+  return {threads, kernels, caches};
+}
+
+Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t input) {
+  if (problem.packed.paired) return {1, 1};
+  if (problem.packed.dtype != DType::f32) return {};
+  const Spec& spec = problem.spec;
+  const int64_t gate_rows = problem.cell.gates * spec.hidden;
+  return {kernels.parts_for(false, problem.steps * problem.batch, input, gate_rows),
+          kernels.parts_for(false, problem.batch, spec.state_width(), spec.hidden)};
 }
 
 Split best_split(const Machine& machine, const Problem& problem, const Wave& wave) {

@@ -2,16 +2,26 @@
 #pragma once
 
 #include "core/backend.h"
+#include "cpu/kernels.h"
 
 namespace rondo::cpu {
 
 struct Machine {
   int threads = 1;
-  int lanes = 8;
+  const Kernels& kernels;
   std::array<int64_t, 3> cache_bytes{};
 };
 
-Machine this_machine(int threads, int lanes);
+Machine this_machine(int threads, const Kernels& kernels);
+
+// The `Product::parts` of a pass. They do not depend on how threads share it, and so neither do its
+// bits.
+struct Parts {
+  int input = 0;
+  int state = 0;
+};
+
+Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t input);
 
 // A team runs one slice of the batch of one chain; its members share the units.
 struct Split {

@@ -51,6 +51,7 @@ struct SeatLimits {
   int64_t sequences;
   int64_t steps;
   int64_t input;
+  const Kernels& kernels;
 };
 
 inline int flags_at(const Chain& chain, int64_t step, int64_t sequence) {
@@ -79,6 +80,13 @@ inline Rows rows_at(const View& view, int64_t step, int64_t sequence) {
           view.sequence};
 }
 
+// The sequences' rows of the tape at `step`; none past the chain's end.
+inline std::span<const float> tape_at(const Chain& chain, int64_t step, Range sequences) {
+  if (chain.tape.data == nullptr || step >= chain.steps) return {};
+  return {rows_at(chain.tape, step, sequences.begin).data,
+          static_cast<size_t>(sequences.size() * chain.tape.sequence)};
+}
+
 // The view whose sequences are the steps of `view`.
 inline View along_steps(View view) {
   std::swap(view.step, view.sequence);
@@ -102,8 +110,8 @@ void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
   const RowLayout row = row_layout(problem.spec, DType::f32, Device::cpu());
   const int count = static_cast<int>(chains.size());
   const Wave wave = wave_of(problem, schedule, count);
-  const Split split = best_split(this_machine(call.threads, kernels.lanes), problem, wave);
-  const SeatLimits limits{ceil_div(problem.batch, split.slices), wave.steps, wave.input};
+  const Split split = best_split(this_machine(call.threads, kernels), problem, wave);
+  const SeatLimits limits{ceil_div(problem.batch, split.slices), wave.steps, wave.input, kernels};
 
   RowAllocator shared_size, own_size;
   const typename Worker::Shared measured_shared(problem, limits, shared_size);

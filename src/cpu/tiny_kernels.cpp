@@ -1,5 +1,6 @@
-// Many steps of one sequence of a tiny layer, in one loop. A step is bound by its latency, so the sums
-// go from the product to the gates in registers, and only h passes through L1, to be broadcast.
+// Many steps of one sequence of a tiny layer, in one loop. A step is bound by its latency, so the
+// sums go from the product to the gates in registers, and only h passes through L1, to be
+// broadcast.
 #include "cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -100,7 +101,16 @@ void tiny_steps(const TinyRun& given) {
   const TinyRun all = given;  // Stores cannot alias a copy.
   float *h = all.run.h.data, *result = all.run.result.data;
   for (int64_t step = 0; step < all.run.sequences; ++step, std::swap(h, result)) {
-    for_each_bundle<3>(all.run.units, TinyStep<Cell>{all, step, h, result});
+    const TinyStep<Cell> units{all, step, h, result};
+    for (int64_t at = 0, count = 0; at < all.run.units; at += count * kLanes) {
+      const int64_t left = (all.run.units - at + kLanes - 1) / kLanes;
+      count = kPortable ? 1 : left == 4 ? 2 : std::min<int64_t>(left, 3);
+      if (count == 1) units.template run<1>(at);
+      if constexpr (!kPortable) {
+        if (count == 2) units.template run<2>(at);
+        if (count == 3) units.template run<3>(at);
+      }
+    }
   }
 }
 
