@@ -11,12 +11,6 @@ include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
 
 add_subdirectory(check EXCLUDE_FROM_ALL)
 
-# GCC would otherwise move each operation next to its use, and undo a `Bundle`'s interleaving.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_property(SOURCE cpu/tiny_kernels.cpp
-    TARGET_DIRECTORY rondo APPEND PROPERTY COMPILE_OPTIONS -fno-tree-ter)
-endif()
-
 # Highway turns on "+crypto" for its NEON functions. GCC leaves implicit constructors out of that,
 # and then cannot inline a vector's constructor into them. The kernels use no such instruction.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND NOT CMAKE_CXX_FLAGS MATCHES "-m(arch|cpu)=")

@@ -142,7 +142,7 @@ TEST_F(Threads, TrainingInChunksMatchesTheReference) {
       check::Case test =
           on_threads(with_every_control(make_case(spec, {}, true, 2100, 3)), threads);
       test.accumulate = threads > 1;
-      EXPECT_TRUE(check::chosen_plans(test).back().description.ends_with("chunk=1024"));
+      EXPECT_TRUE(check::chosen_plans(test).back().description.ends_with("chunk=342"));
       EXPECT_TRUE(passes(test));
     }
   }

@@ -118,8 +118,8 @@ struct Math {
       rest = x - n * constant(0.693359375F / kF) + n * constant(2.12194440e-4F / kF);
     }
     const V square = rest * rest;
-    return {into_exponent(shifted), rest, multiply_add(square, constant(kF * kF / 10), constant(1)),
-            multiply_add(square, constant(kF * kF * kF / 120), constant(kF / 2))};
+    return {into_exponent(shifted), rest, square + constant(10 / (kF * kF)),
+            multiply_add(square, constant(kF / 12), constant(5 / kF))};
   }
 };
 

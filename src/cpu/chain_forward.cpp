@@ -109,7 +109,9 @@ class ForwardWorker {
   void run_tiny_block(Range steps) {
     // A narrow input's products fit into the time that a step waits for its gates.
     constexpr int64_t kWidestFolded = 8;
+    constexpr int64_t kFloatsInL1 = 8 << 10;
     TinyRun tiny{runs_[0], products_[0], {}, {}};
+    tiny.recurrent.backwards = tiny.recurrent.depth * tiny.recurrent.columns > kFloatsInL1;
     if (chain_.input <= kWidestFolded) {
       tiny.folded = forward_product(kernels_, weights_.input, hidden_, {});
       tiny.x = inputs_of(steps);

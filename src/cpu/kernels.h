@@ -133,7 +133,7 @@ struct BackwardRun : UnitRun {
 // but for c, which is one row, and h and `result`, which are the two slots of the state in turn.
 struct TinyRun {
   ForwardRun run;
-  Product recurrent;  // Of these two, only the f32 weights and the depth are read.
+  Product recurrent;  // Its weights are f32. With `backwards`, every other step turns round.
   Product folded;     // With a depth of 0, `run.input` holds the projected input instead.
   Rows x;
 };

@@ -17,6 +17,7 @@ constexpr double kBarrierMemberUs = 0.07;
 constexpr double kForkUs = 1.0;
 constexpr double kForkThreadUs = 0.25;
 constexpr int64_t kLongestChunk = 1024;
+constexpr int64_t kBackwardRows = 1024;
 
 double read_us(const Machine& machine, double bytes, double working_set, int threads) {
   // Turning round at each step keeps a cache's worth of a larger set.
@@ -142,13 +143,15 @@ std::vector<Split> ranked_splits(const Machine& machine, const Problem& problem,
 Schedule best_schedule(const Machine& machine, const Problem& problem) {
   const Spec& spec = problem.spec;
   const int64_t steps = problem.planned_steps;
+  // A chunk's tape and gate gradients should still be in the cache for the weights' gradients.
+  if (problem.pass == Pass::backward) return {ceil_div(kBackwardRows, problem.batch)};
   // A chunk between two layers should stay in the shared cache.
   const Schedule in_turn{.chunk_steps =
                              std::clamp<int64_t>((int64_t{1} << 20) / (problem.batch * spec.hidden),
                                                  16, kLongestChunk)};
   const int layers = static_cast<int>(spec.layers);
   if (machine.threads == 1 || layers == 1 || layers > kMaxChains || spec.directions() > 1 ||
-      steps < 32 || problem.pass == Pass::backward) {
+      steps < 32) {
     return in_turn;
   }
   const int64_t chunk = std::min(

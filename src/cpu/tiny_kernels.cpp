@@ -99,12 +99,14 @@ struct TinyStep {
 template <class Cell>
 void tiny_steps(const TinyRun& given) {
   const TinyRun all = given;  // Stores cannot alias a copy.
+  const int64_t vectors = ceil_div(all.run.units, kLanes);
   float *h = all.run.h.data, *result = all.run.result.data;
   for (int64_t step = 0; step < all.run.sequences; ++step, std::swap(h, result)) {
     const TinyStep<Cell> units{all, step, h, result};
-    for (int64_t at = 0, count = 0; at < all.run.units; at += count * kLanes) {
-      const int64_t left = (all.run.units - at + kLanes - 1) / kLanes;
+    const bool backwards = all.recurrent.backwards && step % 2 != 0;
+    for (int64_t left = vectors, count = 0; left > 0; left -= count) {
       count = kPortable ? 1 : left == 4 ? 2 : std::min<int64_t>(left, 3);
+      const int64_t at = (backwards ? left - count : vectors - left) * kLanes;
       if (count == 1) units.template run<1>(at);
       if constexpr (!kPortable) {
         if (count == 2) units.template run<2>(at);
