@@ -91,6 +91,7 @@ struct Session::State {
                  .planned_steps = options.max_steps,
                  .choice = &arguments.plan,
                  .packed = model->packed,
+                 .in_session = true,
                  .calls_before = calls++},
                 model->weights, x, out, arguments, {});
   }

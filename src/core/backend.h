@@ -50,7 +50,8 @@ struct Problem {
   int64_t planned_steps = steps;
   const PlanChoice* choice = nullptr;
   PackedWeights packed{};
-  int64_t calls_before = 0;  // Of a session.
+  bool in_session = false;
+  int64_t calls_before = 0;  // Of that session.
 };
 
 // How the stack is cut into chains.

@@ -71,12 +71,8 @@ class CpuBackend final : public Backend {
       packed = choose_packing(problem.spec, problem.dtype);
       packed.has_matrices = problem.pass == Pass::backward || !has_contiguous_rows(weights) ||
                             problem.steps * problem.batch > kRowsThatRepayPacking;
-      const int64_t bytes = packed_bytes(problem, packed);
-      packed.data = call.arena.take(bytes);
-      if (!call.arena.measuring()) {
-        pack_weights(problem, weights, packed,
-                     static_cast<int>(std::min<int64_t>(call.threads, bytes >> 16)));
-      }
+      packed.data = call.arena.take(packed_bytes(problem, packed));
+      if (!call.arena.measuring()) pack_weights(problem, weights, packed, call.threads);
     }
     return best_schedule(this_machine(call.threads, all_kernels()[packed.target]), problem);
   }

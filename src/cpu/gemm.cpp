@@ -46,37 +46,39 @@ void thin_product(Call& call, const Tensor& a, const Tensor& b, const Tensor& c,
   }
   if (call.arena.measuring()) return;
   const double products = static_cast<double>(m * n) * static_cast<double>(depth);
-  parallel(threads_for(call, products, kThinProductsPerThread), [&](int member, int members) {
-    const Range rows = m == 1 ? Range{0, 1} : share(m, members, member);
-    const Range columns = m == 1 ? share(n, members, member, kernels.panel()) : Range{0, n};
-    if (rows.size() == 0 || columns.size() == 0) return;
-    const float* from = left.data<float>() + rows.begin * left.stride(0);
-    float* to = c.data<float>() + rows.begin * c.stride(0) + columns.begin;
-    if (has_summable_rows(b)) {
-      kernels.sum_rows({.a = from,
-                        .a_pitch = left.stride(0),
-                        .rows = rows.size(),
-                        .depth = depth,
-                        .w = b.data<float>() + columns.begin,
-                        .w_dtype = DType::f32,
-                        .panel_pitch = b.stride(0),
-                        .columns = columns.size(),
-                        .c = to,
-                        .c_pitch = c.stride(0),
-                        .accumulate = accumulate});
-      return;
-    }
-    kernels.dots({.a = from,
-                  .a_pitch = 0,
-                  .rows = 1,
-                  .depth = depth,
-                  .w = offset(columns_of(b), 0, columns.begin),
-                  .columns = columns.size(),
-                  .c = to,
-                  .c_pitch = 0,
-                  .vector_pitch = kernels.lanes,
-                  .accumulate = accumulate});
-  });
+  parallel(
+      call.threads, threads_for(call, products, kThinProductsPerThread),
+      [&](int member, int members) {
+        const Range rows = m == 1 ? Range{0, 1} : share(m, members, member);
+        const Range columns = m == 1 ? share(n, members, member, kernels.panel()) : Range{0, n};
+        if (rows.size() == 0 || columns.size() == 0) return;
+        const float* from = left.data<float>() + rows.begin * left.stride(0);
+        float* to = c.data<float>() + rows.begin * c.stride(0) + columns.begin;
+        if (has_summable_rows(b)) {
+          kernels.sum_rows({.a = from,
+                            .a_pitch = left.stride(0),
+                            .rows = rows.size(),
+                            .depth = depth,
+                            .w = b.data<float>() + columns.begin,
+                            .w_dtype = DType::f32,
+                            .panel_pitch = b.stride(0),
+                            .columns = columns.size(),
+                            .c = to,
+                            .c_pitch = c.stride(0),
+                            .accumulate = accumulate});
+          return;
+        }
+        kernels.dots({.a = from,
+                      .a_pitch = 0,
+                      .rows = 1,
+                      .depth = depth,
+                      .w = offset(columns_of(b), 0, columns.begin),
+                      .columns = columns.size(),
+                      .c = to,
+                      .c_pitch = 0,
+                      .vector_pitch = kernels.lanes,
+                      .accumulate = accumulate});
+      });
 }
 
 class BlockedProduct {
@@ -101,7 +103,7 @@ class BlockedProduct {
     const int64_t each = round_up(packed_at() + panels * panel_pitch(), 1024);
     auto* scratch = call.arena.take<float>(each * threads);
     if (call.arena.measuring()) return;
-    parallel(threads, [&](int member, int members) {
+    parallel(call.threads, threads, [&](int member, int members) {
       const int across = column_parts(members), down = members / across;
       run_part(share(m_, down, member / across, 6),
                share(n_, across, member % across, kernels_.panel()), scratch + member * each);
@@ -192,15 +194,18 @@ Tensor product_f64(Call& call, const Gemm& gemm) {
   if (call.arena.measuring()) return c;
   const int64_t m = c.size(0), n = c.size(1), depth = a.size(1);
   const int64_t block = std::clamp<int64_t>((32 << 10) / n, 4, kDepthBlock);
-  parallel(m * n * depth > kProductsPerThread ? call.threads : 1, [&](int member, int members) {
-    const Range rows = share(m, members, member);
-    for (int64_t k = 0; k < depth; k += block) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        current_kernels().multiply_f64(a.data<double>() + row * depth + k, b.data<double>() + k * n,
-                                       std::min(block, depth - k), n, c.data<double>() + row * n);
-      }
-    }
-  });
+  const double products = static_cast<double>(m * n) * static_cast<double>(depth);
+  parallel(call.threads, threads_for(call, products, kThinProductsPerThread),
+           [&](int member, int members) {
+             const Range rows = share(m, members, member);
+             for (int64_t k = 0; k < depth; k += block) {
+               for (int64_t row = rows.begin; row < rows.end; ++row) {
+                 current_kernels().multiply_f64(
+                     a.data<double>() + row * depth + k, b.data<double>() + k * n,
+                     std::min(block, depth - k), n, c.data<double>() + row * n);
+               }
+             }
+           });
   return c;
 }
 

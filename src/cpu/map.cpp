@@ -159,19 +159,17 @@ void map(Call& call, const Map& map) {
   const int64_t rows = elements / width, runs_in_row = ceil_div(width, kRun);
   // A transposed operand is read in bands of rows, so that each cache line serves all its elements.
   const int64_t band = std::min<int64_t>(rows, 16);
-  parallel(static_cast<int>(std::min<int64_t>(call.threads, elements / kElementsPerThread)),
-           [&](int member, int members) {
-             const Range blocks = share(ceil_div(rows, band) * runs_in_row, members, member);
-             for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-               const int64_t first = block % runs_in_row * kRun, top = block / runs_in_row * band;
-               for (int64_t row = top; row < std::min(top + band, rows); ++row) {
-                 std::array<View, 3> views;
-                 for (size_t i = 0; i < 3; ++i)
-                   views[i] = offset(row_of(tensors[i], row), 0, 0, first);
-                 run(kernels, map, views, row * width + first, std::min(kRun, width - first));
-               }
-             }
-           });
+  parallel(call.threads, elements / kElementsPerThread, [&](int member, int members) {
+    const Range blocks = share(ceil_div(rows, band) * runs_in_row, members, member);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const int64_t first = block % runs_in_row * kRun, top = block / runs_in_row * band;
+      for (int64_t row = top; row < std::min(top + band, rows); ++row) {
+        std::array<View, 3> views;
+        for (size_t i = 0; i < 3; ++i) views[i] = offset(row_of(tensors[i], row), 0, 0, first);
+        run(kernels, map, views, row * width + first, std::min(kRun, width - first));
+      }
+    }
+  });
 }
 
 void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) {

@@ -5,6 +5,8 @@
 namespace rondo::cpu {
 namespace {
 
+constexpr int64_t kBytesPerThread = 128 << 10;
+
 // Bf16 instructions read whole blocks of this many rows, wherever in a panel they start.
 constexpr int64_t kPairedBlock = 32;
 
@@ -156,7 +158,7 @@ int64_t packed_bytes(const Problem& problem, const PackedWeights& packed) {
 void pack_weights(const Problem& problem, const Weights& weights, const PackedWeights& packed,
                   int threads) {
   const Kernels& kernels = all_kernels()[packed.target];
-  parallel(threads, [&](int member, int members) {
+  parallel(threads, packed_bytes(problem, packed) / kBytesPerThread, [&](int member, int members) {
     for (int index = 0; index < std::ssize(weights); ++index) {
       Chain chain = bare_chain(problem.spec, index);
       chain.weight_hh = view_of(weights[index].weight_hh);

@@ -1,7 +1,7 @@
 // Hands the chains of a wave to teams of threads, each with scratch of its own.
 #pragma once
 
-#include <new>
+#include <memory>
 
 #include "core/views.h"
 #include "cpu/packing.h"
@@ -17,12 +17,12 @@ struct Seat {
   Range sequences;
   int member;
   int members;
-  Barrier& barrier;
+  Arrivals* arrivals;  // Of each member.
   uint32_t& waits;
 
   Range units_of(int64_t width) const { return share(width, members, member, kernels.panel()); }
   void wait() const {
-    if (members > 1) barrier.wait(members, waits);
+    if (members > 1) wait_for_team({arrivals, static_cast<size_t>(members)}, member, ++waits);
   }
 };
 
@@ -119,34 +119,37 @@ void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
   const Arena::Scope scope(call.arena);
   auto* shared_memory = call.arena.take<float>(shared_size.floats() * split.teams());
   auto* own_memory = call.arena.take<float>(own_size.floats() * split.threads());
-  auto* barriers = call.arena.take<Barrier>(split.teams());
+  auto* arrivals = call.arena.take<Arrivals>(split.threads());
   if (call.arena.measuring()) return;
-  for (int team = 0; team < split.teams(); ++team) new (barriers + team) Barrier;
+  std::uninitialized_default_construct_n(arrivals, split.threads());
   for (ChainType& chain : chains) put_in_running_order(chain);
 
-  parallel(split.threads(), [&](int thread, int granted) {
-    const int teams = std::min(split.teams(), granted), members = granted / teams;
-    const int team = thread / members;
-    if (team >= teams) return;
-    const FastFloatMode mode;
-    RowAllocator shared_rows(shared_memory + team * shared_size.floats());
-    RowAllocator own_rows(own_memory + thread * own_size.floats());
-    const typename Worker::Shared shared(problem, limits, shared_rows);
-    const typename Worker::Own own(problem, limits, own_rows);
-    uint32_t waits = 0;
-    for (int task = team; task < count * split.slices; task += teams) {
-      const Seat seat{kernels,
-                      problem,
-                      row,
-                      share(problem.batch, split.slices, task % split.slices),
-                      thread % members,
-                      members,
-                      barriers[team],
-                      waits};
-      if (task != team) seat.wait();
-      Worker(seat, chains[task / split.slices], shared, own).run();
-    }
-  });
+  // A session's calls all have one plan, so its pool need be no larger.
+  const bool same_team = problem.in_session && !schedule.overlap_layers;
+  parallel(same_team ? split.threads() : call.threads, split.threads(),
+           [&](int thread, int granted) {
+             const int teams = std::min(split.teams(), granted), members = granted / teams;
+             const int team = thread / members;
+             if (team >= teams) return;
+             const FastFloatMode mode;
+             RowAllocator shared_rows(shared_memory + team * shared_size.floats());
+             RowAllocator own_rows(own_memory + thread * own_size.floats());
+             const typename Worker::Shared shared(problem, limits, shared_rows);
+             const typename Worker::Own own(problem, limits, own_rows);
+             uint32_t waits = 0;
+             for (int task = team; task < count * split.slices; task += teams) {
+               const Seat seat{kernels,
+                               problem,
+                               row,
+                               share(problem.batch, split.slices, task % split.slices),
+                               thread % members,
+                               members,
+                               arrivals + int64_t{team} * members,
+                               waits};
+               if (task != team) seat.wait();
+               Worker(seat, chains[task / split.slices], shared, own).run();
+             }
+           });
 }
 
 void run_forward_chains(Call& call, const Problem& problem, const Schedule& schedule,

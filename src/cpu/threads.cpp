@@ -64,18 +64,21 @@ Range share(int64_t count, int64_t parts, int64_t part, int64_t grain) {
   return {cut(part), cut(part + 1)};
 }
 
-void Barrier::wait(int members, uint32_t& passed) {
+void wait_for_team(std::span<Arrivals> team, int member, uint32_t waits) {
   constexpr int kSpins = 1000;  // About 20 to 50 microseconds.
-  const uint32_t goal = ++passed * static_cast<uint32_t>(members);
-  uint32_t seen = arrivals_.fetch_add(1, std::memory_order_acq_rel) + 1;
-  for (int spins = 0; static_cast<int32_t>(seen - goal) < 0;) {
+  team[member].count.store(waits, std::memory_order_release);
+  for (int spins = 0;;) {
+    // Without a branch between them, the loads miss the cache together.
+    uint32_t behind = 0;
+    for (const Arrivals& other : team)
+      behind |= other.count.load(std::memory_order_acquire) - waits;
+    if (static_cast<int32_t>(behind) >= 0) return;
     if (spins < kSpins) {
       ++spins;
       relax();
     } else {
       system::yield();
     }
-    seen = arrivals_.load(std::memory_order_acquire);
   }
 }
 
