@@ -1,3 +1,5 @@
+#include <new>
+
 #include "core/scratch.h"
 #include "core/stack.h"
 #include "core/tape.h"
@@ -127,12 +129,17 @@ class StackForward {
 
   void run_wave(std::span<const Piece> pieces) {
     const Arena::Scope scope(call_.arena);
-    std::array<View, kMaxChains> outputs;
+    // Only those in use are set: clearing all would show in a one-step call.
+    union Room {
+      Room() {}
+      ForwardChain chains[kMaxChains];
+    } room;
+    std::array<View, 2> outputs;
     for (size_t i = 0; i < pieces.size(); ++i) {
-      chains_[i] = chain_of(pieces[i]);
-      outputs[i] = chains_[i].y;
+      new (room.chains + i) ForwardChain(chain_of(pieces[i]));
+      outputs[pieces[i].direction] = room.chains[i].y;
     }
-    call_.backend.forward(call_, problem_, schedule_, std::span(chains_.data(), pieces.size()));
+    call_.backend.forward(call_, problem_, schedule_, std::span(room.chains, pieces.size()));
     if (spec_.direction == Direction::sum) add_directions(pieces, outputs);
     if (!tape_ || options_.dropout == 0) return;
     for (const Piece& piece : pieces) {
@@ -180,7 +187,6 @@ class StackForward {
   std::optional<Tape> tape_;
   View buffers_;
   int64_t buffer_bytes_ = 0;
-  std::array<ForwardChain, kMaxChains> chains_;
 };
 
 }  // namespace

@@ -351,6 +351,9 @@ RONDO_BF16 void pair(const float* from, int64_t depth, uint16_t* to) {
   PanelConversion<1>{from, depth, reinterpret_cast<uint32_t*>(to), ceil_div(depth, 2)}.finish();
 }
 
+// Registers and bits of CPUID's leaf 7.
+constexpr int kEax = 0, kEdx = 3, kAvx512Bf16 = 5, kAmxBf16 = 22, kAmxTile = 24;
+
 bool has_feature(unsigned subleaf, int word, int bit) {
   std::array<unsigned, 4> words{};
   __get_cpuid_count(7, subleaf, &words[0], &words[1], &words[2], &words[3]);
@@ -360,19 +363,25 @@ bool has_feature(unsigned subleaf, int word, int bit) {
 }  // namespace
 #endif
 
-std::vector<Kernels> with_bf16_units([[maybe_unused]] Kernels kernels) {
-  std::vector<Kernels> tables;
+std::vector<Kernels> with_bf16_units(const Kernels& plain) {
+  std::vector<Kernels> tables{plain};
 #ifdef RONDO_HAS_BF16_KERNELS
-  const bool vectors = has_feature(1, 0, 5), tiles = has_feature(0, 3, 22) && has_feature(0, 3, 24);
-  const auto add = [&](const char* name, void (*multiply)(const Product&), bool has_tiles) {
+  const auto with = [&](const char* name, void (*multiply)(const Product&), bool has_tiles) {
+    Kernels kernels = plain;
     kernels.name = name;
     kernels.pair = pair;
     kernels.multiply_parts = multiply;
     kernels.has_tiles = has_tiles;
-    tables.push_back(kernels);
+    return kernels;
   };
-  if (vectors && tiles && system::enable_tile_registers()) add("AMX", multiply_on_tiles, true);
-  if (vectors) add("AVX512_BF16", multiply_in_pieces<Avx512Bf16, 1>, false);
+  if (!has_feature(1, kEax, kAvx512Bf16)) return tables;
+  // On a Xeon, these instructions run at 0.6 times the rate of f32's.
+  tables.insert(__builtin_cpu_is("intel") ? tables.end() : tables.begin(),
+                with("AVX512_BF16", multiply_in_pieces<Avx512Bf16, 1>, false));
+  if (has_feature(0, kEdx, kAmxTile) && has_feature(0, kEdx, kAmxBf16) &&
+      system::enable_tile_registers()) {
+    tables.insert(tables.begin(), with("AMX", multiply_on_tiles, true));
+  }
 #endif
   return tables;
 }

@@ -74,7 +74,8 @@ struct Math {
   static HWY_INLINE V tanh(const V& x) {
     const Exponential e = exponential<2>(clamp(x, -10, 10));
     const V less = e.scale - constant(1), more = e.scale + constant(1), odd = e.rest * e.odd;
-    return divide(multiply_add(less, e.even, more * odd), multiply_add(more, e.even, less * odd));
+    return divide_finite(multiply_add(less, e.even, more * odd),
+                         multiply_add(more, e.even, less * odd));
   }
 
  private:
@@ -87,6 +88,15 @@ struct Math {
   };
 
   static HWY_INLINE V divide(const V& a, const V& b) { RONDO_RETURN_EACH(a.at[i] / b.at[i]); }
+  // AVX-512's divider is the gates' bottleneck, so some quotients refine an estimate instead.
+  static HWY_INLINE V divide_finite(const V& a, const V& b) {
+    if constexpr (HWY_TARGET != HWY_AVX3) return divide(a, b);
+    const V inverse = estimate_inverse(b), quotient = a * inverse;
+    return multiply_add(negative_multiply_add(b, quotient, a), inverse, quotient);
+  }
+  static HWY_INLINE V estimate_inverse(const V& a) {
+    RONDO_RETURN_EACH(hn::ApproximateReciprocal(a.at[i]));
+  }
   static HWY_INLINE V multiply_add(const V& a, const V& b, const V& c) {
     RONDO_RETURN_EACH(hn::MulAdd(a.at[i], b.at[i], c.at[i]));
   }

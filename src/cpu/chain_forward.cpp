@@ -30,7 +30,8 @@ class ForwardWorker {
       const Parts parts = parts_of(limits.kernels, problem, limits.input);
       const int64_t block_rows =
           (columns * limits.input > (64 << 10) ? 96 : 48) * (parts.input == 3 ? 2 : 1);
-      block_steps = std::clamp<int64_t>(block_rows / limits.sequences, 1, limits.steps);
+      const int64_t blocks = std::max<int64_t>(1, limits.steps * limits.sequences / block_rows);
+      block_steps = ceil_div(limits.steps, blocks);
       x = rows.take(block_steps * limits.sequences, limits.input);
       input = rows.take(block_steps * limits.sequences, columns);
       product = rows.take(is_tiny(problem) ? block_steps : limits.sequences, columns);

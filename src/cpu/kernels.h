@@ -222,7 +222,8 @@ bool add_forward_kernels(Target target, Kernels& kernels);
 bool add_backward_kernels(Target target, Kernels& kernels);
 bool add_tiny_kernels(Target target, Kernels& kernels);
 bool add_map_kernels(Target target, Kernels& kernels);
-// The AVX-512 table with each kind of bf16 instructions that this processor has, best first.
-std::vector<Kernels> with_bf16_units(Kernels kernels);
+// The AVX-512 table, alone and with each kind of bf16 instructions that this processor has, best
+// first.
+std::vector<Kernels> with_bf16_units(const Kernels& plain);
 
 }  // namespace rondo::cpu

@@ -17,7 +17,10 @@ namespace {
 constexpr int64_t kPanel = 2 * kLanes;
 constexpr int kMaxRows = 6;
 // Sums restart after this many terms, which bounds their rounding error and keeps a panel in L1.
-constexpr int64_t kDepthBlock = 128;
+constexpr int64_t kDepthBlock = kLanes < 16 ? 256 : 128;
+
+// Weights past these sizes are worth prefetching for many tiles, and for one or two (Zen 3, Xeon).
+constexpr int64_t kNearBytes = 256 << 10, kFarBytes = 6 << 20;
 
 // As many panels as the registers hold beside `rows`.
 constexpr int most_panels(int rows) {
@@ -93,9 +96,7 @@ struct Tile {
   int64_t c_pitch;
   int64_t columns;
   bool accumulate;
-  // Weights that a later tile reads, of which this one fetches some for each term.
-  const char* ahead;
-  int64_t ahead_bytes;
+  const char* ahead;  // If not null, the next weights, which this tile asks the cache for.
 };
 
 HWY_NOINLINE void finish_edge(const Tile& tile, const float* sums, int rows, int64_t pitch) {
@@ -104,6 +105,33 @@ HWY_NOINLINE void finish_edge(const Tile& tile, const float* sums, int rows, int
     const View from{const_cast<float*>(sums + row * pitch), 0, 0, 1, kF32};
     tile.accumulate ? load_row<true>(from, tile.columns, c)
                     : load_row<false>(from, tile.columns, c);
+  }
+}
+
+// Adds one term to each sum. Whichever operand has fewer values stays in registers.
+template <class W, int kRows, int kVectors>
+HWY_INLINE void add_term(const float* a, int64_t a_pitch, const W* w, int64_t panel_pitch,
+                         Vector (&sums)[kRows][kVectors]) {
+  if constexpr (kRows <= kVectors) {
+    Vector left[kRows];
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) left[r] = splat(a[r * a_pitch]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const Vector right = load_half_panel(w + v / 2 * panel_pitch, v % 2);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(left[r], right, sums[r][v]);
+    }
+  } else {
+    Vector right[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) right[v] = load_half_panel(w + v / 2 * panel_pitch, v % 2);
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const Vector left = splat(a[r * a_pitch]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+    }
   }
 }
 
@@ -118,38 +146,19 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const auto* w = static_cast<const W*>(tile.w);
   const int64_t a_pitch = tile.a_pitch, panel_pitch = tile.panel_pitch;
   const float* const end = a + tile.depth;
-  constexpr int kLines = ceil_div(kPanel * sizeof(W), 64);
-  const char* ahead = tile.ahead;
-  const int64_t ahead_bytes = tile.ahead_bytes;
-#pragma GCC unroll 2
-  for (; a != end; ++a, w += kPanel, ahead += ahead_bytes) {
-    // With one or two rows, loads are the limit, and the processor's own prefetching does better.
+  // With one or two rows, loads are the limit, and the processor's own prefetching does better.
+  if (kRows > 2 && tile.ahead != nullptr) {
+    constexpr int kLines = ceil_div(kPanel * sizeof(W), 64);
+    for (const char* ahead = tile.ahead; a != end; ++a, w += kPanel, ahead += kPanel * sizeof(W)) {
 #pragma GCC unroll 8
-    for (int i = 0; i < (kRows > 2 ? kPanels * kLines : 0); ++i) {
-      __builtin_prefetch(ahead + i / kLines * panel_pitch * sizeof(W) + i % kLines * 64, 0, 2);
-    }
-    // Whichever operand has fewer values stays in registers.
-    if constexpr (kRows <= kVectors) {
-      Vector left[kRows];
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) left[r] = splat(a[r * a_pitch]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        const Vector right = load_half_panel(w + v / 2 * panel_pitch, v % 2);
-#pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(left[r], right, sums[r][v]);
+      for (int i = 0; i < kPanels * kLines; ++i) {
+        __builtin_prefetch(ahead + i / kLines * panel_pitch * sizeof(W) + i % kLines * 64, 0, 2);
       }
-    } else {
-      Vector right[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) right[v] = load_half_panel(w + v / 2 * panel_pitch, v % 2);
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const Vector left = splat(a[r * a_pitch]);
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-      }
+      add_term(a, a_pitch, w, panel_pitch, sums);
     }
+  } else {
+#pragma GCC unroll 4
+    for (; a != end; ++a, w += kPanel) add_term(a, a_pitch, w, panel_pitch, sums);
   }
 
   float edge[kRows * kVectors * kLanes];
@@ -193,7 +202,9 @@ HWY_INLINE void multiply_as(const Product& p) {
   tile.a_pitch = p.a_pitch;
   tile.panel_pitch = p.panel_pitch;
   tile.c_pitch = p.c_pitch;
-  tile.ahead_bytes = ceil_div(kPanel * static_cast<int64_t>(sizeof(W)), tiles);
+
+  const bool asks =
+      p.depth * p.columns * static_cast<int64_t>(sizeof(W)) > (tiles > 2 ? kNearBytes : kFarBytes);
   const auto* const w = static_cast<const W*>(p.w);
   Warming warming(p.soon, panels / most * tiles * ceil_div(p.depth, kDepthBlock) + 1);
   for (int64_t done = 0, count = 0; done < panels; done += count) {
@@ -206,7 +217,7 @@ HWY_INLINE void multiply_as(const Product& p) {
       tile.w = w + panel * p.panel_pitch + k * kPanel;
       const int64_t next =
           std::clamp<int64_t>(panel + (p.backwards ? -most : count), 0, panels - 1);
-      tile.ahead = reinterpret_cast<const char*>(
+      const auto* const ahead = reinterpret_cast<const char*>(
           k + kDepthBlock < p.depth ? w + panel * p.panel_pitch + (k + kDepthBlock) * kPanel
                                     : w + next * p.panel_pitch);
       tile.depth = std::min(kDepthBlock, p.depth - k);
@@ -214,9 +225,10 @@ HWY_INLINE void multiply_as(const Product& p) {
       tile.accumulate = p.accumulate || k > 0;
       for (int64_t i = 0; i < tiles; ++i) {
         const int64_t rows = i < tall_tiles ? tall : tall - 1;
+        tile.ahead = asks && i == tiles - 1 ? ahead : nullptr;
         kTiles<W>[(rows - 1) * 4 + count - 1](tile);
         warming.advance();
-        tile.ahead += tile.depth * tile.ahead_bytes;
+
         tile.a += rows * p.a_pitch;
         tile.c += rows * p.c_pitch;
       }

@@ -12,10 +12,11 @@ constexpr double kVectorsPerUs = 5400;                       // Fused multiply-a
 constexpr double kBytesPerUs[] = {160e3, 90e3, 45e3, 15e3};  // From L1, L2, L3 and memory.
 constexpr double kGateUs = 0.004;                            // For a vector of one gate.
 constexpr double kStepUs = 0.04;
-constexpr double kBarrierUs = 0.35;
-constexpr double kBarrierMemberUs = 0.07;
-constexpr double kForkUs = 1.0;
-constexpr double kForkThreadUs = 0.25;
+constexpr double kBarrierUs = 0.45;
+constexpr double kBarrierMemberUs = 0.04;
+// With fetching the call's arguments from the first core, where the cores lie far apart.
+constexpr double kForkUs = 3.0;
+constexpr double kForkThreadUs = 0.15;
 constexpr int64_t kLongestChunk = 1024;
 constexpr int64_t kBackwardRows = 1024;
 
@@ -32,7 +33,7 @@ double read_us(const Machine& machine, double bytes, double working_set, int thr
 double arithmetic_us(const Machine& machine, int parts, double rows, double weights) {
   // Tiles take 16 rows at once; this is what they cost in rows of fused multiply-adds.
   if (parts > 0 && machine.kernels.has_tiles) {
-    rows = parts == 1 ? 2 * std::ceil(rows / 16) : 8 + 8 * std::ceil(rows / 16);
+    rows = parts == 1 ? 2 * std::ceil(rows / 16) : 8 + 12 * std::ceil(rows / 16);
   }
   return rows * weights / machine.kernels.lanes / kVectorsPerUs;
 }
@@ -117,10 +118,10 @@ Machine this_machine(int threads, const Kernels& kernels) {
 Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t input) {
   if (problem.packed.paired) return {1, 1};
   if (problem.packed.dtype != DType::f32) return {};
-  const Spec& spec = problem.spec;
-  const int64_t gate_rows = problem.cell.gates * spec.hidden;
-  return {kernels.parts_for(false, problem.steps * problem.batch, input, gate_rows),
-          kernels.parts_for(false, problem.batch, spec.state_width(), spec.hidden)};
+  // Splitting the recurrent weights anew at every step would cost about what tiles gain.
+  return {kernels.parts_for(false, problem.steps * problem.batch, input,
+                            problem.cell.gates * problem.spec.hidden),
+          0};
 }
 
 Split best_split(const Machine& machine, const Problem& problem, const Wave& wave) {
