@@ -30,6 +30,8 @@ check::Case with_every_control(check::Case test) {
 
 // Between them, they are split in every way.
 std::vector<check::Case> varied_cases() {
+  check::Case bf16 = make_case({.cell = Cell::gru, .input = 50, .hidden = 130}, {}, true, 4, 21);
+  bf16.workload.precision = Precision::bf16;
   return {
       make_case({.input = 20, .hidden = 330}, {}, true, 9, 2),
       make_case({.input = 20, .hidden = 300, .projection = 170, .peephole = true}, {}, true, 6, 3),
@@ -41,7 +43,9 @@ std::vector<check::Case> varied_cases() {
                                     .direction = Direction::concat},
                                    {}, true, 20, 19)),
       with_every_control(make_case(kDeepLstm, {}, true, 300, 1)),
-      make_case(kDeepLstm, {}, false, 300, 1)};
+      make_case(kDeepLstm, {}, false, 300, 1),
+      make_case({.input = 70, .hidden = 100}, {}, true, 4, 21),
+      bf16};
 }
 
 std::string forward_tier(const check::Case& test) { return check::chosen_plans(test).at(0).tier; }
@@ -87,6 +91,22 @@ TEST_F(Threads, SeveralCallersEachGetATeam) {
     callers.push_back(std::async(std::launch::async, matches_one_thread, test, 4));
   }
   for (auto& caller : callers) EXPECT_TRUE(caller.get());
+}
+
+// Its workspace was measured for the longest call.
+TEST_F(Threads, ASessionTakesEveryShorterCall) {
+  const check::Call call = placed_call(make_case({.input = 300, .hidden = 90}, {}, false, 40, 3));
+  const Tensor expected = forward(call.spec, call.weights, call.x).y;
+  for (const int threads : {2, 5, 8}) {
+    Session session =
+        Model(call.spec, call.weights).session({.batch = 3, .max_steps = 40, .threads = threads});
+    for (const int64_t steps : {1, 2, 10, 11, 39, 40}) {
+      const Tensor y = Tensor::empty({steps, 3, 90}, DType::f32);
+      session.reset();
+      session.run(call.x.slice(0, 0, steps), y);
+      EXPECT_TRUE(close(y, expected.slice(0, 0, steps))) << threads << " " << steps;
+    }
+  }
 }
 
 // The session was planned for eight threads, and the child has one.

@@ -25,7 +25,7 @@ class BackwardWorker {
           limits.sequences,
           hidden * (problem.cell.gates + 1 + (problem.cell.peephole ? cells::kPeepholes : 0)));
       attention = rows.take(1, limits.sequences);
-      parts = parts_of(limits.kernels, problem, limits.input).state;
+      parts = parts_of(limits.kernels, problem, problem.steps, limits.input).state;
       scratch = rows.take(
           1, parts_scratch(parts, limits.sequences,
                            std::max(hidden * problem.cell.gates, problem.spec.state_width())));

@@ -27,7 +27,7 @@ class ForwardWorker {
       const int64_t widest = std::max(hidden, problem.spec.state_width());
       const int64_t columns = std::max(hidden * problem.cell.gates, widest);
       // Enough rows to repay reading weight_ih, and no more than L2 holds beside the weights.
-      const Parts parts = parts_of(limits.kernels, problem, limits.input);
+      const Parts parts = parts_of(limits.kernels, problem, problem.planned_steps, limits.input);
       const int64_t block_rows =
           (columns * limits.input > (64 << 10) ? 96 : 48) * (parts.input == 3 ? 2 : 1);
       const int64_t blocks = std::max<int64_t>(1, limits.steps * limits.sequences / block_rows);
@@ -61,7 +61,7 @@ class ForwardWorker {
         count_(seat.sequences.size()),
         hidden_(seat.units_of(seat.problem.spec.hidden)),
         state_(seat.units_of(seat.problem.spec.state_width())),
-        parts_(parts_of(kernels_, seat.problem, chain.input)) {
+        parts_(parts_of(kernels_, seat.problem, seat.problem.steps, chain.input)) {
     for (int p = 0; p < cell_.phases; ++p) {
       const Range units = units_in(p);
       products_[p] = forward_product(kernels_, weights_.phase[p], units, own.product);

@@ -15,7 +15,7 @@ constexpr double kStepUs = 0.04;
 constexpr double kBarrierUs = 0.45;
 constexpr double kBarrierMemberUs = 0.04;
 // With fetching the call's arguments from the first core, where the cores lie far apart.
-constexpr double kForkUs = 3.0;
+constexpr double kForkUs = 4.0;
 constexpr double kForkThreadUs = 0.15;
 constexpr int64_t kLongestChunk = 1024;
 constexpr int64_t kBackwardRows = 1024;
@@ -52,7 +52,7 @@ void predict(const Machine& machine, const Problem& problem, const Wave& wave, S
   const double projected = problem.pass == Pass::forward
                                ? units * static_cast<double>(problem.cell.gates * wave.input)
                                : 0;
-  const Parts parts = parts_of(machine.kernels, problem, wave.input);
+  const Parts parts = parts_of(machine.kernels, problem, problem.planned_steps, wave.input);
   // A single step reads every layer's weights in turn.
   const double working_set =
       element *
@@ -115,11 +115,11 @@ Machine this_machine(int threads, const Kernels& kernels) {
   return {threads, kernels, caches};
 }
 
-Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t input) {
+Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t steps, int64_t input) {
   if (problem.packed.paired) return {1, 1};
   if (problem.packed.dtype != DType::f32) return {};
   // Splitting the recurrent weights anew at every step would cost about what tiles gain.
-  return {kernels.parts_for(false, problem.steps * problem.batch, input,
+  return {kernels.parts_for(false, steps * problem.batch, input,
                             problem.cell.gates * problem.spec.hidden),
           0};
 }

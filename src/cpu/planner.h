@@ -14,14 +14,14 @@ struct Machine {
 
 Machine this_machine(int threads, const Kernels& kernels);
 
-// The `Product::parts` of a pass. They do not depend on how threads share it, and so neither do its
-// bits.
+// The `Product::parts` of a call of `steps` steps. They do not depend on how threads share it, and
+// so neither do its bits.
 struct Parts {
   int input = 0;
   int state = 0;
 };
 
-Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t input);
+Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t steps, int64_t input);
 
 // A team runs one slice of the batch of one chain; its members share the units.
 struct Split {
