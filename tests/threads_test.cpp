@@ -95,16 +95,22 @@ TEST_F(Threads, SeveralCallersEachGetATeam) {
 
 // Its workspace was measured for the longest call.
 TEST_F(Threads, ASessionTakesEveryShorterCall) {
-  const check::Call call = placed_call(make_case({.input = 300, .hidden = 90}, {}, false, 40, 3));
-  const Tensor expected = forward(call.spec, call.weights, call.x).y;
-  for (const int threads : {2, 5, 8}) {
-    Session session =
-        Model(call.spec, call.weights).session({.batch = 3, .max_steps = 40, .threads = threads});
-    for (const int64_t steps : {1, 2, 10, 11, 39, 40}) {
-      const Tensor y = Tensor::empty({steps, 3, 90}, DType::f32);
-      session.reset();
-      session.run(call.x.slice(0, 0, steps), y);
-      EXPECT_TRUE(close(y, expected.slice(0, 0, steps))) << threads << " " << steps;
+  for (const Spec& spec :
+       {Spec{.input = 300, .hidden = 90}, Spec{.input = 9, .hidden = 20, .layers = 2},
+        Spec{.cell = Cell::gru_reset_before, .input = 9, .hidden = 200, .layers = 4}}) {
+    const check::Call call = placed_call(make_case(spec, {}, false, 30, 3));
+    const Output expected = forward(spec, call.weights, call.x);
+    for (const int threads : {2, 5, 8}) {
+      Session session =
+          Model(spec, call.weights).session({.batch = 3, .max_steps = 30, .threads = threads});
+      const Tensor y = Tensor::zeros(expected.y.shape(), DType::f32);
+      int64_t first = 0;
+      for (const int64_t end : {1, 2, 4, 19, 30}) {
+        session.run(call.x.slice(0, first, end), y.slice(0, first, end));
+        first = end;
+      }
+      EXPECT_TRUE(close(y, expected.y)) << spec.hidden << " on " << threads;
+      EXPECT_TRUE(close(session.h(), expected.h)) << spec.hidden << " on " << threads;
     }
   }
 }

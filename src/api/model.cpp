@@ -79,21 +79,23 @@ struct Session::State {
   ForwardOptions arguments{};
   Output out{};
   int64_t calls = 0;
+  std::unique_ptr<ReadyStack> ready{};
+
+  Problem problem_of(int64_t steps) const {
+    return {.spec = model->spec,
+            .cell = cell_info(model->spec),
+            .steps = steps,
+            .batch = options.batch,
+            .dtype = model->dtype,
+            .planned_steps = options.max_steps,
+            .choice = &arguments.plan,
+            .packed = model->packed,
+            .in_session = true,
+            .calls_before = calls};
+  }
 
   void run_piece(const Tensor& x) {
-    const Spec& spec = model->spec;
-    run_forward(call,
-                {.spec = spec,
-                 .cell = cell_info(spec),
-                 .steps = x.size(0),
-                 .batch = options.batch,
-                 .dtype = model->dtype,
-                 .planned_steps = options.max_steps,
-                 .choice = &arguments.plan,
-                 .packed = model->packed,
-                 .in_session = true,
-                 .calls_before = calls++},
-                model->weights, x, out, arguments, {});
+    run_forward(call, problem_of(x.size(0)), model->weights, x, out, arguments, {});
   }
 
   // Covers the lengths that are not measured: more than the parts of any product.
@@ -125,9 +127,12 @@ struct Session::State {
   // Views without an owner, so that the session keeps none of the caller's memory alive.
   void run(const View& x, const View& y, const View& attention, int64_t steps) {
     const Spec& spec = model->spec;
-    for (int64_t done = 0; done < steps; done += options.max_steps) {
+    for (int64_t done = 0; done < steps; done += options.max_steps, ++calls) {
       const int64_t count = std::min(options.max_steps, steps - done);
       const int64_t first = spec.direction == Direction::reverse ? steps - done - count : done;
+      if (ready &&
+          ready->run({offset(x, first), offset(y, first), offset(attention, first), count, calls}))
+        continue;
       const auto piece = [&](const View& view, int64_t width) {
         return tensor_of(offset(view, first), count, options.batch, width, model->device);
       };
@@ -152,6 +157,8 @@ Session Model::session(const SessionOptions& options) const {
   state->arguments.h0 = state->out.h = make_state(spec().state_width());
   if (spec().has_cell_state()) state->arguments.c0 = state->out.c = make_state(spec().hidden);
   state->take_memory();
+  state->ready = state->call.backend.make_ready(state->call, state->problem_of(options.max_steps),
+                                                weights(), state->out);
   Session session(std::move(state));
   session.reset();
   return session;

@@ -1,11 +1,13 @@
 // What a device must provide. Arguments are already validated, and all lie on that device.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "core/arena.h"
 #include "core/cell_info.h"
 #include "core/map_op.h"
+#include "rondo/layer.h"
 #include "rondo/plan.h"
 
 namespace rondo {
@@ -84,6 +86,23 @@ struct Gemm {
   double beta = 0;
 };
 
+// What changes from one call of a session to the next.
+struct StackCall {
+  View x;
+  View y;
+  View attention;
+  int64_t steps;
+  int64_t calls_before;
+};
+
+// A session's stack with all its set-up done, which would otherwise be much of a one-step call.
+class ReadyStack {
+ public:
+  virtual ~ReadyStack() = default;
+  // False, with nothing done, if the call must take the general way.
+  virtual bool run(const StackCall& call) = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -104,6 +123,12 @@ class Backend {
                                Tensor& storage) = 0;
   // Plans the pass, and may pack the weights into the arena.
   virtual Schedule prepare(Call& call, Problem& problem, const Weights& weights) = 0;
+  // For calls of up to `problem.steps` that carry `state`'s h and c on; null if it gains nothing.
+  virtual std::unique_ptr<ReadyStack> make_ready(Call& /*call*/, Problem /*problem*/,
+                                                 const Weights& /*weights*/,
+                                                 const Output& /*state*/) {
+    return nullptr;
+  }
   // Runs independent chains.
   virtual void forward(Call& call, const Problem& problem, const Schedule& schedule,
                        std::span<ForwardChain> chains) = 0;

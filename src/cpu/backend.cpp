@@ -77,6 +77,12 @@ class CpuBackend final : public Backend {
     return best_schedule(this_machine(call.threads, all_kernels()[packed.target]), problem);
   }
 
+  std::unique_ptr<ReadyStack> make_ready(Call& call, Problem problem, const Weights& weights,
+                                         const Output& state) override {
+    const Schedule schedule = prepare(call, problem, weights);
+    return ready_layers(call, problem, schedule, weights, state);
+  }
+
   void forward(Call& call, const Problem& problem, const Schedule& schedule,
                std::span<ForwardChain> chains) override {
     run_forward_chains(call, problem, schedule, chains);

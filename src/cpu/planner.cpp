@@ -16,6 +16,7 @@ constexpr double kBarrierUs = 0.45;
 constexpr double kBarrierMemberUs = 0.04;
 // With fetching the call's arguments from the first core, where the cores lie far apart.
 constexpr double kForkUs = 4.0;
+constexpr double kReadyForkUs = 2.0;  // For all the layers of a `ReadyStack`.
 constexpr double kForkThreadUs = 0.15;
 constexpr int64_t kLongestChunk = 1024;
 constexpr int64_t kBackwardRows = 1024;
@@ -36,6 +37,13 @@ double arithmetic_us(const Machine& machine, int parts, double rows, double weig
     rows = parts == 1 ? 2 * std::ceil(rows / 16) : 8 + 12 * std::ceil(rows / 16);
   }
   return rows * weights / machine.kernels.lanes / kVectorsPerUs;
+}
+
+double fork_us(const Problem& problem, int threads) {
+  if (threads == 1) return 0;
+  const bool ready = problem.in_session && problem.spec.direction == Direction::forward;
+  return ((ready ? kReadyForkUs : kForkUs) + kForkThreadUs * threads) /
+         static_cast<double>(ready ? problem.spec.layers : 1);
 }
 
 void predict(const Machine& machine, const Problem& problem, const Wave& wave, Split& split) {
@@ -74,7 +82,7 @@ void predict(const Machine& machine, const Problem& problem, const Wave& wave, S
   const double product = std::max(arithmetic, memory) + 0.15 * std::min(arithmetic, memory);
   split.predicted_us =
       ceil_div(wave.chains, split.side_by_side) * (product + input + gates + barriers) +
-      (split.threads() == 1 ? 0 : kForkUs + kForkThreadUs * split.threads());
+      fork_us(problem, split.threads());
   const double largest = std::max({arithmetic + input, memory, gates, barriers});
   split.bound = largest == memory     ? "weight bytes"
                 : largest == gates    ? "gates"

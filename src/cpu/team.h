@@ -38,6 +38,7 @@ class RowAllocator {
     used_ += rows * pitch;
     return taken;
   }
+  void end_page() { used_ = floats(); }
   // Whole pages, so that one core's prefetcher leaves the next core's block alone.
   int64_t floats() const { return round_up(used_, 1024); }
 
@@ -52,6 +53,36 @@ struct SeatLimits {
   int64_t steps;
   int64_t input;
   const Kernels& kernels;
+};
+
+// How the threads share a wave.
+struct Sharing {
+  Sharing(const Call& call, const Problem& problem, const Schedule& schedule, int chains)
+      : kernels(all_kernels()[problem.packed.target]),
+        row(row_layout(problem.spec, DType::f32, Device::cpu())),
+        wave(wave_of(problem, schedule, chains)),
+        split(best_split(this_machine(call.threads, kernels), problem, wave)),
+        limits{ceil_div(problem.batch, split.slices), wave.steps, wave.input, kernels} {}
+
+  // `arrivals` has an entry for each thread.
+  Seat seat(const Problem& problem, int slice, int thread, int members, Arrivals* arrivals,
+            uint32_t& waits) const {
+    const int member = thread % members;
+    return {kernels,
+            problem,
+            row,
+            share(problem.batch, split.slices, slice),
+            member,
+            members,
+            arrivals + (thread - member),
+            waits};
+  }
+
+  const Kernels& kernels;
+  RowLayout row;
+  Wave wave;
+  Split split;
+  SeatLimits limits;
 };
 
 inline int flags_at(const Chain& chain, int64_t step, int64_t sequence) {
@@ -106,12 +137,10 @@ inline void load_attention(const Kernels& kernels, const View& attention, int64_
 template <class Worker, class ChainType>
 void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
                std::span<ChainType> chains) {
-  const Kernels& kernels = all_kernels()[problem.packed.target];
-  const RowLayout row = row_layout(problem.spec, DType::f32, Device::cpu());
   const int count = static_cast<int>(chains.size());
-  const Wave wave = wave_of(problem, schedule, count);
-  const Split split = best_split(this_machine(call.threads, kernels), problem, wave);
-  const SeatLimits limits{ceil_div(problem.batch, split.slices), wave.steps, wave.input, kernels};
+  const Sharing sharing(call, problem, schedule, count);
+  const Split& split = sharing.split;
+  const SeatLimits& limits = sharing.limits;
 
   RowAllocator shared_size, own_size;
   const typename Worker::Shared measured_shared(problem, limits, shared_size);
@@ -124,36 +153,31 @@ void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
   std::uninitialized_default_construct_n(arrivals, split.threads());
   for (ChainType& chain : chains) put_in_running_order(chain);
 
-  // A session's calls all have one plan, so its pool need be no larger.
-  const bool same_team = problem.in_session && !schedule.overlap_layers;
-  parallel(same_team ? split.threads() : call.threads, split.threads(),
-           [&](int thread, int granted) {
-             const int teams = std::min(split.teams(), granted), members = granted / teams;
-             const int team = thread / members;
-             if (team >= teams) return;
-             const FastFloatMode mode;
-             RowAllocator shared_rows(shared_memory + team * shared_size.floats());
-             RowAllocator own_rows(own_memory + thread * own_size.floats());
-             const typename Worker::Shared shared(problem, limits, shared_rows);
-             const typename Worker::Own own(problem, limits, own_rows);
-             uint32_t waits = 0;
-             for (int task = team; task < count * split.slices; task += teams) {
-               const Seat seat{kernels,
-                               problem,
-                               row,
-                               share(problem.batch, split.slices, task % split.slices),
-                               thread % members,
-                               members,
-                               arrivals + int64_t{team} * members,
-                               waits};
-               if (task != team) seat.wait();
-               Worker(seat, chains[task / split.slices], shared, own).run();
-             }
-           });
+  parallel(call.threads, split.threads(), [&](int thread, int granted) {
+    const int teams = std::min(split.teams(), granted), members = granted / teams;
+    const int team = thread / members;
+    if (team >= teams) return;
+    const FastFloatMode mode;
+    RowAllocator shared_rows(shared_memory + team * shared_size.floats());
+    RowAllocator own_rows(own_memory + thread * own_size.floats());
+    const typename Worker::Shared shared(problem, limits, shared_rows);
+    const typename Worker::Own own(problem, limits, own_rows);
+    uint32_t waits = 0;
+    for (int task = team; task < count * split.slices; task += teams) {
+      const Seat seat =
+          sharing.seat(problem, task % split.slices, thread, members, arrivals, waits);
+      if (task != team) seat.wait();
+      Worker(seat, chains[task / split.slices], shared, own).run();
+    }
+  });
 }
 
 void run_forward_chains(Call& call, const Problem& problem, const Schedule& schedule,
                         std::span<ForwardChain> chains);
+// Null unless the stack runs forwards, a layer at a time, in one chunk.
+std::unique_ptr<ReadyStack> ready_layers(Call& call, const Problem& problem,
+                                         const Schedule& schedule, const Weights& weights,
+                                         const Output& state);
 void run_backward_chains(Call& call, const Problem& problem, const Schedule& schedule,
                          std::span<BackwardChain> chains);
 
