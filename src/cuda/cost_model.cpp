@@ -200,9 +200,9 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
   counts.memory_clocks = memory_clocks(
       limits, static_cast<double>(task.steps) * task.batch * task.hidden * task.layers *
                   task.directions * task.element_bytes() * unit_accesses(task, folded));
-  // Weights past L2 come from memory at every step.
+  // Weights past L2 come from memory at every step, at 1.8 TB/s on an H100 (hidden 4096).
   const double streamed_bytes = step.streamed_kilobytes * 1024 * resident_blocks;
-  if (streamed_bytes > 0.6 * limits.l2_bytes) counts.streamed_kilobytes *= 2;
+  if (streamed_bytes > 0.6 * limits.l2_bytes) counts.streamed_kilobytes *= 2.8;
   if (!task.backward && !folded) count_projection(task, limits, steps, chunks, counts);
   if (task.backward && overlap_steps > 0) {
     counts.library_calls += (chunks - 1) * (task.layers - 1);
