@@ -65,7 +65,8 @@ Range share(int64_t count, int64_t parts, int64_t part, int64_t grain) {
 }
 
 void wait_for_team(std::span<Arrivals> team, int member, uint32_t waits) {
-  constexpr int kSpins = 1000;  // About 20 to 50 microseconds.
+  constexpr int kSpins =
+      128;  // A few microseconds, which two members on one core lose at every step.
   team[member].count.store(waits, std::memory_order_release);
   for (int spins = 0;;) {
     // Without a branch between them, the loads miss the cache together.
