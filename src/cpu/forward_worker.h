@@ -10,6 +10,13 @@
 
 namespace rondo::cpu {
 
+// Enough to repay reading weight_ih, or splitting it, while the result stays in a cache.
+inline int64_t rows_to_project(int64_t input, int64_t columns, int parts) {
+  const int64_t weights = input * columns;
+  if (weights >= (1 << 20) && columns <= 4096) return 240;
+  return (weights > (64 << 10) ? 96 : 48) * (parts == 3 ? 2 : 1);
+}
+
 class ForwardWorker {
  public:
   struct Shared {
@@ -27,11 +34,10 @@ class ForwardWorker {
       const int64_t hidden = padded_units(problem.spec.hidden);
       const int64_t widest = std::max(hidden, problem.spec.state_width());
       const int64_t columns = std::max(hidden * problem.cell.gates, widest);
-      // Enough rows to repay reading weight_ih, and no more than L2 holds beside the weights.
       const Parts parts = parts_of(limits.kernels, problem, problem.planned_steps, limits.input);
-      const int64_t block_rows =
-          (columns * limits.input > (64 << 10) ? 96 : 48) * (parts.input == 3 ? 2 : 1);
-      const int64_t blocks = std::max<int64_t>(1, limits.steps * limits.sequences / block_rows);
+      const int64_t wanted = rows_to_project(limits.input, columns, parts.input);
+      const int64_t blocks =
+          std::max<int64_t>(1, (limits.steps * limits.sequences + wanted / 2) / wanted);
       block_steps = ceil_div(limits.steps, blocks);
       x = rows.take(block_steps * limits.sequences, limits.input);
       input = rows.take(block_steps * limits.sequences, columns);
