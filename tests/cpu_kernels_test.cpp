@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "layer_support.h"
+#include "rondo/random.h"
 
 namespace rondo::test {
 namespace {
@@ -60,6 +61,24 @@ TEST_P(CpuKernels, AnInfiniteInputSaturatesTheGates) {
     return run(call).output.y;
   };
   EXPECT_TRUE(close(with_input(HUGE_VAL), with_input(1e30)));
+}
+
+// The last bf16 part of a value near 1e-35 is subnormal, and must not spill into its neighbour's.
+TEST_P(CpuKernels, TinyFactorsLeaveTheirNeighboursAlone) {
+  Generator generator(1);
+  const Tensor a = Tensor::empty({64, 96}, DType::f32), b = Tensor::empty({96, 64}, DType::f32);
+  for (const double tiny : {1e-31, 1e-35, 1e-38, 1e-42}) {
+    for (const Tensor& by_terms : {a.transpose(), b}) {
+      generator.uniform(a, -1, 1);
+      generator.uniform(b, -1, 1);
+      generator.uniform(by_terms.slice(0, 1, 48, 2), -tiny, tiny);
+      generator.uniform(by_terms.slice(0, 48, 96, 2), -tiny, tiny);
+      const Tensor c = Tensor::empty({64, 64}, DType::f32), exact = c.to(DType::f64);
+      gemm(a, b, c);
+      gemm(a.to(DType::f64), b.to(DType::f64), exact);
+      EXPECT_TRUE(close(c, exact)) << tiny;
+    }
+  }
 }
 
 }  // namespace
