@@ -16,8 +16,8 @@
 namespace rondo::cpu {
 namespace {
 
-constexpr int64_t kBlock = 32, kPanel = 32, kTileRows = 16;
-constexpr int64_t kLeftWords = kTileRows * 16, kRightWords = 16 * kPanel;
+inline constexpr int64_t kBlock = 32, kPanel = 32, kTileRows = 16;
+inline constexpr int64_t kLeftWords = kTileRows * 16, kRightWords = 16 * kPanel;
 
 RONDO_BF16_INLINE __mmask16 first_lanes(int64_t count) {
   return count >= 16 ? 0xFFFF : (1U << std::max<int64_t>(count, 0)) - 1;
@@ -232,8 +232,8 @@ struct Avx512Bf16 {
   }
 };
 
-RONDO_BF16 void copy_panel(const float* from, int64_t from_pitch, int64_t rows, int64_t columns,
-                           float* to, int64_t to_pitch) {
+inline RONDO_BF16 void copy_panel(const float* from, int64_t from_pitch, int64_t rows,
+                                  int64_t columns, float* to, int64_t to_pitch) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t at = 0; at < kPanel; at += 16) {
       const __mmask16 lanes = first_lanes(columns - at);
@@ -319,11 +319,11 @@ void multiply_in_pieces(const Product& whole) {
   }
 }
 
-void multiply_on_tiles(const Product& product) {
+inline void multiply_on_tiles(const Product& product) {
   product.parts == 1 ? multiply_in_pieces<Amx, 1>(product) : multiply_in_pieces<Amx, 3>(product);
 }
 
-RONDO_BF16 void pair(const float* from, int64_t depth, uint16_t* to) {
+inline RONDO_BF16 void pair(const float* from, int64_t depth, uint16_t* to) {
   PanelConversion<1>{from, depth, reinterpret_cast<uint32_t*>(to), ceil_div(depth, 2)}.finish();
 }
 

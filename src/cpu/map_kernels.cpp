@@ -30,8 +30,9 @@ void activate(const MapRun<float>& run, bool slope) {
   for (int64_t i = 0; i < run.count; i += kLanes) {
     using M = Math<1>;
     const M::V a = M::read(run.a + i), leak = M::constant(run.p);
-    M::write(slope ? Activation::template slope<M>(a, leak) : Activation::template value<M>(a, leak),
-          run.out + i);
+    M::write(
+        slope ? Activation::template slope<M>(a, leak) : Activation::template value<M>(a, leak),
+        run.out + i);
   }
 }
 
