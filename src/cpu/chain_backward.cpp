@@ -25,13 +25,11 @@ class BackwardWorker {
           limits.sequences,
           hidden * (problem.cell.gates + 1 + (problem.cell.peephole ? cells::kPeepholes : 0)));
       attention = rows.take(1, limits.sequences);
-      parts = parts_of(limits.kernels, problem, problem.steps, limits.input).state;
       scratch = rows.take(
-          1, parts_scratch(parts, limits.sequences,
+          1, parts_scratch(state_parts(problem), limits.sequences,
                            std::max(hidden * problem.cell.gates, problem.spec.state_width())));
     }
     Rows dh, dc, product, totals, attention, scratch;
-    int parts;
   };
 
   BackwardWorker(const Seat& seat, const BackwardChain& chain, const Shared& /*shared*/,
@@ -164,7 +162,7 @@ class BackwardWorker {
       product.c_pitch = (into_dh ? own_.dh : own_.product).pitch;
       product.accumulate = into_dh || first_gate > 0;
       product.backwards = step % 2 != 0;
-      product.parts = own_.parts;
+      product.parts = state_parts(seat_.problem);
       product.scratch = own_.scratch.data;
       if (index == 0 && first_gate == 0 && seat_.members == 1)
         product.soon = tape_at(chain_, step + 1, seat_.sequences);

@@ -49,7 +49,7 @@ class ReadyLayers final : public ReadyStack {
         : problem(its_problem),
           own(problem, sharing.limits, rows),
           seat(sharing.seat(problem, thread / sharing.split.members, thread, sharing.split.members,
-                            arrivals, waits)) {}
+                            arrivals)) {}
 
     void run(const StackCall& call) {
       const FastFloatMode mode;
@@ -65,7 +65,6 @@ class ReadyLayers final : public ReadyStack {
     }
 
     Problem problem;
-    uint32_t waits = 0;
     ForwardWorker::Own own;
     Seat seat;
     std::deque<Layer> layers;

@@ -34,8 +34,8 @@ class ForwardWorker {
       const int64_t hidden = padded_units(problem.spec.hidden);
       const int64_t widest = std::max(hidden, problem.spec.state_width());
       const int64_t columns = std::max(hidden * problem.cell.gates, widest);
-      const Parts parts = parts_of(limits.kernels, problem, problem.planned_steps, limits.input);
-      const int64_t wanted = rows_to_project(limits.input, columns, parts.input);
+      const int parts = input_parts(limits.kernels, problem, problem.planned_steps, limits.input);
+      const int64_t wanted = rows_to_project(limits.input, columns, parts);
       const int64_t blocks =
           std::max<int64_t>(1, (limits.steps * limits.sequences + wanted / 2) / wanted);
       block_steps = ceil_div(limits.steps, blocks);
@@ -49,8 +49,7 @@ class ForwardWorker {
       dropped = rows.take(problem.recurrent_dropout ? limits.sequences : 0, widest);
       zeros = rows.take(1, widest);
       scratch = rows.take(
-          1, parts_scratch(std::max(parts.input, parts.state), block_steps * limits.sequences,
-                           std::max(limits.input, widest)));
+          1, parts_scratch(parts, block_steps * limits.sequences, std::max(limits.input, widest)));
     }
     int64_t block_steps;
     Rows x, input, product, attention, c, saved, dropped, zeros, scratch;
@@ -72,7 +71,7 @@ class ForwardWorker {
       const Range units = units_in(p);
       products_[p] = forward_product(kernels_, weights_.phase[p], units, own.product);
       products_[p].rows = count_;
-      products_[p].parts = parts().state;
+      products_[p].parts = state_parts(seat.problem);
       products_[p].scratch = own.scratch.data;
       runs_[p].units = units.size();
       runs_[p].plane = seat.row.plane;
@@ -142,9 +141,6 @@ class ForwardWorker {
     }
   }
 
-  Parts parts() const {
-    return parts_of(kernels_, seat_.problem, seat_.problem.steps, chain_.input);
-  }
   Range units_in(int phase) const { return cell_.phase[phase].projects ? state_ : hidden_; }
 
   // Lanes past the last unit are zeroed too: they are computed, though never used.
@@ -195,7 +191,7 @@ class ForwardWorker {
     product.a = x.data;
     product.a_pitch = x.pitch;
     product.rows = steps.size() * count_;
-    product.parts = parts().input;
+    product.parts = input_parts(kernels_, seat_.problem, seat_.problem.steps, chain_.input);
     product.scratch = own_.scratch.data;
     product.backwards = backwards;
     multiply(weights_.input, hidden_, product);

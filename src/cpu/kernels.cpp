@@ -49,7 +49,11 @@ std::span<const Kernels> all_kernels() {
       add_backward_kernels(target, kernels);
       add_tiny_kernels(target, kernels);
       add_map_kernels(target, kernels);
-      target == Target::avx512 ? void(found = with_bf16_units(kernels)) : found.push_back(kernels);
+      if (target == Target::avx512) {
+        found = with_bf16_units(kernels);
+      } else {
+        found.push_back(kernels);
+      }
     }
     for (size_t i = 0; i < found.size(); ++i) found[i].index = static_cast<int>(i);
     return found;

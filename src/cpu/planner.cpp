@@ -60,15 +60,15 @@ void predict(const Machine& machine, const Problem& problem, const Wave& wave, S
   const double projected = problem.pass == Pass::forward
                                ? units * static_cast<double>(problem.cell.gates * wave.input)
                                : 0;
-  const Parts parts = parts_of(machine.kernels, problem, problem.planned_steps, wave.input);
+  const int parts = input_parts(machine.kernels, problem, problem.planned_steps, wave.input);
   // A single step reads every layer's weights in turn.
   const double working_set =
       element *
       (wave.steps == 1 ? (recurrent + projected) * static_cast<double>(spec.layers) : recurrent);
-  const double arithmetic = steps * arithmetic_us(machine, parts.state, rows, recurrent);
+  const double arithmetic = steps * arithmetic_us(machine, state_parts(problem), rows, recurrent);
   const double memory = steps * read_us(machine, recurrent * element, working_set, split.threads());
   const double input =
-      std::max(arithmetic_us(machine, parts.input, steps * rows, projected),
+      std::max(arithmetic_us(machine, parts, steps * rows, projected),
                read_us(machine, projected * element, std::max(working_set, 1.), split.threads()));
   const double gates =
       steps * (kStepUs + rows * units / machine.kernels.lanes * problem.cell.gates * kGateUs);
@@ -123,13 +123,10 @@ Machine this_machine(int threads, const Kernels& kernels) {
   return {threads, kernels, caches};
 }
 
-Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t steps, int64_t input) {
-  if (problem.packed.paired) return {1, 1};
-  if (problem.packed.dtype != DType::f32) return {};
-  // Splitting the recurrent weights anew at every step would cost about what tiles gain.
-  return {kernels.parts_for(false, steps * problem.batch, input,
-                            problem.cell.gates * problem.spec.hidden),
-          0};
+int input_parts(const Kernels& kernels, const Problem& problem, int64_t steps, int64_t input) {
+  if (problem.packed.dtype != DType::f32) return state_parts(problem);
+  return kernels.parts_for(false, steps * problem.batch, input,
+                           problem.cell.gates * problem.spec.hidden);
 }
 
 Split best_split(const Machine& machine, const Problem& problem, const Wave& wave) {

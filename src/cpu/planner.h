@@ -14,14 +14,12 @@ struct Machine {
 
 Machine this_machine(int threads, const Kernels& kernels);
 
-// The `Product::parts` of a call of `steps` steps. They do not depend on how threads share it, and
-// so neither do its bits.
-struct Parts {
-  int input = 0;
-  int state = 0;
-};
+// The `Product::parts` of the projection in a call of `steps` steps. They do not depend on how
+// threads share it, and so neither do its bits.
+int input_parts(const Kernels& kernels, const Problem& problem, int64_t steps, int64_t input);
 
-Parts parts_of(const Kernels& kernels, const Problem& problem, int64_t steps, int64_t input);
+// Splitting f32 recurrent weights anew at every step would cost about what tiles gain.
+inline int state_parts(const Problem& problem) { return problem.packed.paired ? 1 : 0; }
 
 // A team runs one slice of the batch of one chain; its members share the units.
 struct Split {

@@ -18,11 +18,10 @@ struct Seat {
   int member;
   int members;
   Arrivals* arrivals;  // Of each member.
-  uint32_t& waits;
 
   Range units_of(int64_t width) const { return share(width, members, member, kernels.panel()); }
   void wait() const {
-    if (members > 1) wait_for_team({arrivals, static_cast<size_t>(members)}, member, ++waits);
+    if (members > 1) wait_for_team({arrivals, static_cast<size_t>(members)}, member);
   }
 };
 
@@ -65,8 +64,7 @@ struct Sharing {
         limits{ceil_div(problem.batch, split.slices), wave.steps, wave.input, kernels} {}
 
   // `arrivals` has an entry for each thread.
-  Seat seat(const Problem& problem, int slice, int thread, int members, Arrivals* arrivals,
-            uint32_t& waits) const {
+  Seat seat(const Problem& problem, int slice, int thread, int members, Arrivals* arrivals) const {
     const int member = thread % members;
     return {kernels,
             problem,
@@ -74,8 +72,7 @@ struct Sharing {
             share(problem.batch, split.slices, slice),
             member,
             members,
-            arrivals + (thread - member),
-            waits};
+            arrivals + (thread - member)};
   }
 
   const Kernels& kernels;
@@ -162,10 +159,8 @@ void run_teams(Call& call, const Problem& problem, const Schedule& schedule,
     RowAllocator own_rows(own_memory + thread * own_size.floats());
     const typename Worker::Shared shared(problem, limits, shared_rows);
     const typename Worker::Own own(problem, limits, own_rows);
-    uint32_t waits = 0;
     for (int task = team; task < count * split.slices; task += teams) {
-      const Seat seat =
-          sharing.seat(problem, task % split.slices, thread, members, arrivals, waits);
+      const Seat seat = sharing.seat(problem, task % split.slices, thread, members, arrivals);
       if (task != team) seat.wait();
       Worker(seat, chains[task / split.slices], shared, own).run();
     }

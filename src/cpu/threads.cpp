@@ -64,9 +64,10 @@ Range share(int64_t count, int64_t parts, int64_t part, int64_t grain) {
   return {cut(part), cut(part + 1)};
 }
 
-void wait_for_team(std::span<Arrivals> team, int member, uint32_t waits) {
-  constexpr int kSpins =
-      128;  // A few microseconds, which two members on one core lose at every step.
+void wait_for_team(std::span<Arrivals> team, int member) {
+  // A few microseconds, which two members on one core lose at every step.
+  constexpr int kSpins = 128;
+  const uint32_t waits = team[member].count.load(std::memory_order_relaxed) + 1;
   team[member].count.store(waits, std::memory_order_release);
   for (int spins = 0;;) {
     // Without a branch between them, the loads miss the cache together.

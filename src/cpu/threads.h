@@ -47,9 +47,8 @@ struct alignas(128) Arrivals {
   std::atomic<uint32_t> count{0};
 };
 
-// `waits` counts this one too. Spins, and yields once that takes long, as it does when threads
-// outnumber cores.
-void wait_for_team(std::span<Arrivals> team, int member, uint32_t waits);
+// Spins, and yields once that takes long, as it does when threads outnumber cores.
+void wait_for_team(std::span<Arrivals> team, int member);
 
 // Rounds to nearest and flushes denormals, which are slow, until it is destroyed.
 class FastFloatMode {
