@@ -3,7 +3,7 @@ if(RONDO_CPU_ONLY)
   set(gpu_folder no_cuda)
 endif()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-  base/*.cpp stack/*.cpp api/*.cpp cpu/*.cpp ${gpu_folder}/*.cpp io/*.cpp)
+  base/*.cpp program/*.cpp stack/*.cpp api/*.cpp cpu/*.cpp ${gpu_folder}/*.cpp io/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/worker_main.cpp$")
 target_sources(rondo PRIVATE ${sources})
 target_compile_definitions(rondo PRIVATE RONDO_VERSION="${PROJECT_VERSION}")

@@ -30,6 +30,24 @@ std::string to_string(Direction direction);
 Cell parse_cell(std::string_view text);
 Direction parse_direction(std::string_view text);
 
+/// An activation, by ONNX's definitions. docs/cells.md gives the formulas.
+struct GateFunction {
+  enum class Kind : uint8_t {
+    sigmoid, tanh, relu, affine, leaky_relu, thresholded_relu, scaled_tanh, hard_sigmoid, elu, softsign, softplus,
+  };
+  Kind kind = Kind::sigmoid;
+  float alpha = 0;
+  float beta = 0;
+
+  /// How many of alpha and beta it uses.
+  int parameters() const;
+  bool operator==(const GateFunction&) const = default;
+};
+
+/// Such as "tanh" or "hard_sigmoid:0.2:0.5", and back.
+std::string to_string(const GateFunction& function);
+GateFunction parse_gate_function(std::string_view text);
+
 struct Spec {
   Cell cell = Cell::lstm;
   int64_t input = 0;
@@ -40,7 +58,16 @@ struct Spec {
   int64_t projection = 0;  ///< LSTM: the width that h is projected to; 0 for none.
   bool peephole = false;   ///< LSTM.
   float leak = 0;          ///< `rnn_relu`: the slope below zero.
+  /// In place of the cell's own: for each direction, those of the gates, of the candidate and of an
+  /// LSTM's c; or the one of an RNN.
+  std::vector<GateFunction> activations{};
+  float clip = 0;             ///< If not 0, each gate's sum is limited to this size.
+  bool input_forget = false;  ///< LSTM: the forget gate is 1 minus the input gate.
 
+  /// Whether any of those three changes the cell.
+  bool is_altered() const { return !activations.empty() || clip != 0 || input_forget; }
+  /// The activations of one direction, whether they are given or the cell's own.
+  std::vector<GateFunction> activations_of(int64_t direction_index) const;
   int64_t gates() const;
   bool has_cell_state() const;
   bool has_attention() const;

@@ -241,6 +241,14 @@ nb::object to_dlpack_source(const Tensor& tensor, Access access) {
   return export_to<nb::array_api>(tensor, access);
 }
 
+WorkspaceAllocator to_allocator(nb::handle allocate) {
+  if (allocate.is_none()) return {};
+  return [allocate](int64_t bytes) {
+    const nb::gil_scoped_acquire acquire;
+    return to_tensor(allocate(bytes), "the workspace");
+  };
+}
+
 int dlpack_device_type(Device device) {
   return device.is_cuda() ? nb::device::cuda::value : nb::device::cpu::value;
 }

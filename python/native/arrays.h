@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "bindings.h"
-#include "rondo/tensor.h"
+#include "rondo/layer.h"
 
 namespace rondo::python {
 
@@ -57,6 +57,8 @@ Array to_view(const Tensor& tensor, Stream stream, Access access);
 Stream stream_of(nb::handle array, Stream otherwise = {});
 /// An object with the DLPack methods.
 nb::object to_dlpack_source(const Tensor& tensor, Access access);
+/// `allocate(bytes)` returns an array. For None, rondo allocates.
+WorkspaceAllocator to_allocator(nb::handle allocate);
 /// DLPack's number for the device's kind.
 int dlpack_device_type(Device device);
 

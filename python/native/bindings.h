@@ -16,6 +16,7 @@ void bind_spec(nb::module_& module);
 void bind_toolbox(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_own_cell(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_framework_calls(nb::module_& module);
 

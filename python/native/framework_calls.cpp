@@ -41,14 +41,6 @@ class Arrays {
   bool one_step_;
 };
 
-WorkspaceAllocator to_allocator(nb::handle allocate) {
-  if (allocate.is_none()) return {};
-  return [allocate](int64_t bytes) {
-    const nb::gil_scoped_acquire acquire;
-    return to_tensor(allocate(bytes), "the workspace");
-  };
-}
-
 void run_forward(const Spec& spec, const nb::tuple& arrays, bool one_step, bool ragged,
                  float dropout, float recurrent_dropout, bool tf32, uintptr_t stream, int threads,
                  nb::handle allocate) {

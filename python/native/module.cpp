@@ -61,5 +61,6 @@ NB_MODULE(_native, module) {
   bind_layers(module);
   bind_models(module);
   bind_plans(module);
+  bind_own_cell(module);
   bind_framework_calls(module);
 }

@@ -2,6 +2,7 @@
 #include "rondo/spec.h"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 
@@ -12,24 +13,32 @@ using namespace nb::literals;
 
 void construct(Spec* self, const std::string& cell, int64_t input, int64_t hidden, int64_t layers,
                const std::string& direction, bool bias, int64_t projection, bool peephole,
-               float leak) {
-  const Spec spec{parse_cell(cell), input,    hidden, layers, parse_direction(direction), bias,
-                  projection,       peephole, leak};
+               float leak, const std::vector<std::string>& activations, float clip, bool input_forget) {
+  Spec spec{parse_cell(cell), input,    hidden, layers, parse_direction(direction), bias,
+                  projection,       peephole, leak, {}, clip, input_forget};
+  for (const std::string& text : activations) spec.activations.push_back(parse_gate_function(text));
   validate(spec);
   new (self) Spec(spec);
+}
+
+nb::tuple activations_of(const Spec& spec) {
+  nb::list texts;
+  for (const GateFunction& function : spec.activations) texts.append(to_string(function));
+  return nb::tuple(texts);
 }
 
 nb::tuple arguments(const Spec& spec) {
   return nb::make_tuple(to_string(spec.cell), spec.input, spec.hidden, spec.layers,
                         to_string(spec.direction), spec.bias, spec.projection, spec.peephole,
-                        spec.leak);
+                        spec.leak, activations_of(spec), spec.clip, spec.input_forget);
 }
 
 nb::str describe(const Spec& spec) {
-  const nb::str form(
+  std::string form =
       "Spec({!r}, input={}, hidden={}, layers={}, direction={!r}, bias={}, projection={}, "
-      "peephole={}, leak={})");
-  return nb::str(form.attr("format")(*arguments(spec)));
+      "peephole={}, leak={}";
+  form += spec.is_altered() ? ", activations={}, clip={}, input_forget={})" : ")";
+  return nb::str(nb::cast(form).attr("format")(*arguments(spec)));
 }
 
 }  // namespace
@@ -38,7 +47,7 @@ void bind_spec(nb::module_& module) {
   nb::class_<Spec>(module, "Spec", "The cell and sizes of a stack of layers.")
       .def("__init__", &construct, "cell"_a, "input"_a, "hidden"_a, "layers"_a = 1,
            "direction"_a = "forward", "bias"_a = true, "projection"_a = 0, "peephole"_a = false,
-           "leak"_a = 0.0)
+           "leak"_a = 0.0, "activations"_a = nb::tuple(), "clip"_a = 0.0, "input_forget"_a = false)
       .def_prop_ro("cell", [](const Spec& self) { return to_string(self.cell); })
       .def_ro("input", &Spec::input)
       .def_ro("hidden", &Spec::hidden)
@@ -48,6 +57,9 @@ void bind_spec(nb::module_& module) {
       .def_ro("projection", &Spec::projection)
       .def_ro("peephole", &Spec::peephole)
       .def_ro("leak", &Spec::leak)
+      .def_prop_ro("activations", &activations_of)
+      .def_ro("clip", &Spec::clip)
+      .def_ro("input_forget", &Spec::input_forget)
       .def_prop_ro("gates", &Spec::gates)
       .def_prop_ro("directions", &Spec::directions)
       .def_prop_ro("state_width", &Spec::state_width)

@@ -99,6 +99,22 @@ void check_workload(const char* call, const Workload& workload) {
   }
 }
 
+void check_lengths(const Tensor& lengths, int64_t steps, int64_t batch, Device device) {
+  if (!lengths) return;
+  const bool on_host = !lengths.device().is_cuda();
+  Arguments("forward", on_host ? Device::cpu() : device)
+      .fits("lengths", lengths, {batch}, DType::i32, DType::i64);
+  for (int64_t i = 0; on_host && i < batch; ++i) {
+    const int64_t at = i * lengths.stride(0);
+    const int64_t length =
+        lengths.dtype() == DType::i32 ? lengths.data<int32_t>()[at] : lengths.data<int64_t>()[at];
+    if (length < 0 || length > steps) {
+      fail("forward: lengths[{}] is {}; it must be from 0 to the input's {} steps", i, length,
+           steps);
+    }
+  }
+}
+
 void check_rate(const char* call, const char* name, float rate) {
   if (!(rate >= 0 && rate <= 1)) fail("{}: {} is {}; it must be from 0 to 1", call, name, rate);
 }
@@ -120,22 +136,6 @@ void check_input(const char* call, const Spec& spec, const Weights& weights, con
          to_string(x.device()), to_string(first.dtype()), to_string(first.device()));
   }
   check_sizes(call, spec, x.size(0), x.size(1));
-}
-
-void check_lengths(const Tensor& lengths, const Tensor& x) {
-  if (!lengths) return;
-  const bool on_host = !lengths.device().is_cuda();
-  Arguments("forward", on_host ? Device::cpu() : x.device())
-      .fits("lengths", lengths, {x.size(1)}, DType::i32, DType::i64);
-  for (int64_t i = 0; on_host && i < x.size(1); ++i) {
-    const int64_t at = i * lengths.stride(0);
-    const int64_t length =
-        lengths.dtype() == DType::i32 ? lengths.data<int32_t>()[at] : lengths.data<int64_t>()[at];
-    if (length < 0 || length > x.size(0)) {
-      fail("forward: lengths[{}] is {}; it must be from 0 to the input's {} steps", i, length,
-           x.size(0));
-    }
-  }
 }
 
 void check_batch_sizes(const char* call, const Spec& spec, const Tensor& sizes, const Tensor& x) {
@@ -190,11 +190,11 @@ void check_tape(const char* call, const Tensor& x, const Tensor& tape) {
 std::string describe(const TapeOrigin& origin) {
   const Spec& spec = origin.spec;
   return fmt::format(
-      "{} {}(input={}, hidden={}, layers={}, direction={}{}{}{}{}) on {} steps of {} sequences",
+      "{} {}(input={}, hidden={}, layers={}, direction={}{}{}{}{}{}) on {} steps of {} sequences",
       to_string(origin.dtype), to_string(spec.cell), spec.input, spec.hidden, spec.layers,
       to_string(spec.direction), spec.bias ? "" : ", no bias",
       spec.projection > 0 ? fmt::format(", projection={}", spec.projection) : "",
-      spec.peephole ? ", peephole" : "", spec.leak != 0 ? fmt::format(", leak={}", spec.leak) : "",
+      spec.peephole ? ", peephole" : "", spec.leak != 0 ? fmt::format(", leak={}", spec.leak) : "", spec.is_altered() ? ", altered gates" : "",
       origin.steps, origin.batch);
 }
 
@@ -219,6 +219,9 @@ void check_tape_bytes(const char* call, const Tensor& tape, int64_t bytes) {
 
 void check_forward(const Spec& spec, const Weights& weights, const Tensor& x,
                    const ForwardOptions& options) {
+  if (spec.is_altered() && options.recurrent_dropout > 0) {
+    fail("forward: recurrent dropout needs a cell without activations, clip or input_forget");
+  }
   check_input("forward", spec, weights, x);
   const Arguments arguments("forward", x.device());
   check_batch_sizes("forward", spec, options.batch_sizes, x);
@@ -227,7 +230,7 @@ void check_forward(const Spec& spec, const Weights& weights, const Tensor& x,
   }
   check_states(arguments, spec, x, batch_of(x, options.batch_sizes), "h0", options.h0, "c0",
                options.c0);
-  check_lengths(options.lengths, x);
+  check_lengths(options.lengths, x.size(0), x.size(1), x.device());
   check_attention(arguments, spec, x, options.attention);
   arguments.fits("mask", options.mask, {x.size(0), x.size(1)}, DType::u8)
       .fits("resets", options.resets, {x.size(0), x.size(1)}, DType::u8);

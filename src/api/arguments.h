@@ -32,6 +32,7 @@ class Arguments {
 
 void check_sizes(const char* call, const Spec& spec, int64_t steps, int64_t batch);
 void check_workload(const char* call, const Workload& workload);
+void check_lengths(const Tensor& lengths, int64_t steps, int64_t batch, Device device);
 void check_rate(const char* call, const char* name, float rate);
 
 // These take a spec and weights that are known to be valid. The first two check what a pass reads,

@@ -1,5 +1,6 @@
 #include "api/built_in.h"
 
+#include "api/altered_cell.h"
 #include "base/fail.h"
 #include "cpu/backend.h"
 
@@ -46,7 +47,7 @@ const cells::CellType& cell_type(const Spec& spec) {
 }
 
 StackShape stack_of(const Spec& spec) {
-  StackShape stack{.type = &cell_type(spec),
+  StackShape stack{.type = spec.is_altered() ? &altered_type(spec) : &cell_type(spec),
                    .input = spec.input,
                    .layers = spec.layers,
                    .direction = spec.direction};
@@ -55,10 +56,9 @@ StackShape stack_of(const Spec& spec) {
   return stack;
 }
 
-SharedValues shared_values_of(const Spec& spec) {
-  SharedValues shared;
-  shared.numbers[cells::kLeak] = spec.leak;
-  return shared;
+std::vector<float> numbers_of(const Spec& spec) {
+  static_assert(cells::kLeak == 0);
+  return spec.is_altered() ? altered_numbers(spec) : std::vector{spec.leak};
 }
 
 std::vector<Parameters> parameters_of(const Spec& spec, const Weights& weights) {
@@ -78,7 +78,7 @@ std::vector<Parameters> parameters_of(const Spec& spec, const Weights& weights) 
 }
 
 std::vector<Problem> problems_of(const Workload& workload) {
-  std::vector<Problem> problems{{.stack = stack_of(workload.spec),
+  return passes_of({.stack = stack_of(workload.spec),
                                  .steps = workload.steps,
                                  .batch = workload.batch,
                                  .dtype = dtype_of(workload.precision),
@@ -87,8 +87,12 @@ std::vector<Problem> problems_of(const Workload& workload) {
                                  .cpu_target = cpu::current_target(),
                                  .tf32 = workload.precision == Precision::tf32,
                                  .train = workload.train,
-                                 .masked = workload.masked}};
-  if (workload.train) problems.emplace_back(Problem(problems[0])).pass = Pass::backward;
+                                 .masked = workload.masked});
+}
+
+std::vector<Problem> passes_of(const Problem& forward) {
+  std::vector<Problem> problems{forward};
+  if (forward.train) problems.emplace_back(forward).pass = Pass::backward;
   return problems;
 }
 

@@ -27,7 +27,7 @@ void forward_into(const Spec& spec, const Weights& weights, const Tensor& x, Out
   validate(spec, weights);
   check_forward(spec, weights, x, options);
   check_output(spec, x, out, options);
-  run_forward(spec, {parameters_of(spec, weights)}, x, out, options);
+  run_forward(spec, {parameters_of(spec, weights), numbers_of(spec)}, x, out, options);
 }
 
 Output forward(const Spec& spec, const Weights& weights, const Tensor& x,
@@ -35,7 +35,7 @@ Output forward(const Spec& spec, const Weights& weights, const Tensor& x,
   validate(spec, weights);
   check_forward(spec, weights, x, options);
   Output out = allocate_output(spec, x, options);
-  run_forward(spec, {parameters_of(spec, weights)}, x, out, options);
+  run_forward(spec, {parameters_of(spec, weights), numbers_of(spec)}, x, out, options);
   return out;
 }
 

@@ -40,10 +40,11 @@ Model::Model(const Spec& spec, Weights weights, Device device, const ModelOption
                     // again.
   ModelWeights& ready = frozen->ready;
   ready.parameters = parameters_of(spec, frozen->weights);
+  ready.numbers = numbers_of(spec);
   ready.tf32 = options.tf32;
   ready.frozen =
       backend_for(device).recurrence.freeze(problem_of(spec, ready, dtype, device, 1),
-                                            ready.parameters, shared_values_of(spec), matrices);
+                                            ready.parameters, {.numbers = ready.numbers}, matrices);
   frozen_ = std::move(frozen);
 }
 

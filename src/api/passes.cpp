@@ -28,31 +28,12 @@ void set_sizes(Problem& problem, const Tensor& x, const Tensor& batch_sizes) {
   if (batch_sizes) problem.stretches = stretches_of(batch_sizes.to_vector<int64_t>());
 }
 
-Control control_of(const Tensor& tensor, Device device) {
-  if (!tensor) return {};
-  return {view_of(tensor.rank() == 1 ? tensor : tensor.reshape({1})), tensor.device() != device};
-}
-
-Tensor take_workspace(const PassPlan& plan, Stream stream, const WorkspaceAllocator& allocator) {
-  const int64_t bytes = plan.workspace_bytes;
-  const Device device = plan.problem.device;
-  if (bytes == 0) return {};
-  if (!allocator) return Tensor::empty({bytes}, DType::u8, device, stream);
-  Tensor workspace = allocator(bytes);
-  if (!workspace || workspace.device() != device || !workspace.is_contiguous() ||
-      workspace.bytes() < bytes) {
-    fail("workspace: the allocator gave {} bytes on {}; the call needs {} contiguous bytes on {}",
-         workspace.bytes(), to_string(workspace.device()), bytes, to_string(device));
-  }
-  return workspace;
-}
-
 void provide_tape(Output& out, int64_t bytes, Device device, Stream stream) {
   if (out.tape) return check_tape_bytes("forward", out.tape, bytes);
   out.tape = Tensor::empty({bytes}, DType::u8, device, stream);
 }
 
-void run_steps(const Problem& problem, const Spec& spec, const ModelWeights& weights,
+void run_steps(const Problem& problem, const ModelWeights& weights,
                const Tensor& x, Output& out, const ForwardOptions& options, const TapeInfo& info) {
   const cells::Declaration& cell = problem.cell();
   const Tensor seed = dropout_seed(options, info);
@@ -61,7 +42,7 @@ void run_steps(const Problem& problem, const Spec& spec, const ModelWeights& wei
   ForwardArguments arguments;
   arguments.steps = problem.time_axis();
   arguments.parameters = weights.parameters;
-  arguments.shared = shared_values_of(spec);
+  arguments.shared.numbers = weights.numbers;
   arguments.shared.packed = weights.frozen.memory.get();
   arguments.x = view_of(x);
   set_states(arguments.states_in, cell, view_of(options.h0), view_of(options.c0));
@@ -83,6 +64,25 @@ void run_steps(const Problem& problem, const Spec& spec, const ModelWeights& wei
 }
 
 }  // namespace
+
+Control control_of(const Tensor& tensor, Device device) {
+  if (!tensor) return {};
+  return {view_of(tensor.rank() == 1 ? tensor : tensor.reshape({1})), tensor.device() != device};
+}
+
+Tensor take_workspace(const PassPlan& plan, Stream stream, const WorkspaceAllocator& allocator) {
+  const int64_t bytes = plan.workspace_bytes;
+  const Device device = plan.problem.device;
+  if (bytes == 0) return {};
+  if (!allocator) return Tensor::empty({bytes}, DType::u8, device, stream);
+  Tensor workspace = allocator(bytes);
+  if (!workspace || workspace.device() != device || !workspace.is_contiguous() ||
+      workspace.bytes() < bytes) {
+    fail("workspace: the allocator gave {} bytes on {}; the call needs {} contiguous bytes on {}",
+         workspace.bytes(), to_string(workspace.device()), bytes, to_string(device));
+  }
+  return workspace;
+}
 
 Problem problem_of(const Spec& spec, const ModelWeights& weights, DType dtype, Device device,
                    int threads) {
@@ -135,7 +135,7 @@ void run_forward(const Spec& spec, const ModelWeights& weights, const Tensor& x,
   problem.operand_masks = info.recurrent_dropout > 0;
   problem.more_outputs = static_cast<bool>(out.cells);
   if (x.elements() > 0) {
-    run_steps(problem, spec, weights, x, out, options, info);
+    run_steps(problem, weights, x, out, options, info);
   } else {
     dropout_seed(options, info);  // An empty call advances the generator like any other.
     if (options.train) provide_tape(out, TapeLayout(problem).bytes, x.device(), options.stream);
@@ -149,7 +149,7 @@ void run_forward(const Spec& spec, const ModelWeights& weights, const Tensor& x,
 
 void run_backward(const Spec& spec, const Weights& weights, const Tensor& x, const Output& out,
                   const Tensor& dy, const Gradients& gradients, const BackwardOptions& options) {
-  const ModelWeights given{.parameters = parameters_of(spec, weights), .tf32 = out.tape_info.tf32};
+  const ModelWeights given{.parameters = parameters_of(spec, weights), .numbers = numbers_of(spec), .tf32 = out.tape_info.tf32};
   Problem problem = problem_of(spec, given, x.dtype(), x.device(), options.threads);
   problem.pass = Pass::backward;
   set_sizes(problem, x, out.batch_sizes);
@@ -173,7 +173,7 @@ void run_backward(const Spec& spec, const Weights& weights, const Tensor& x, con
   BackwardArguments arguments;
   arguments.steps = problem.time_axis();
   arguments.parameters = given.parameters;
-  arguments.shared = shared_values_of(spec);
+  arguments.shared.numbers = given.numbers;
   arguments.x = view_of(x);
   set_states(arguments.states_in, cell, view_of(options.dh), view_of(options.dc));
   set_states(arguments.states_out, cell, view_of(gradients.h0), view_of(gradients.c0));

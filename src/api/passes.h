@@ -8,6 +8,7 @@ namespace rondo {
 // What a model has made of its weights. Without `memory`, each call packs them if it needs to.
 struct ModelWeights {
   std::vector<Parameters> parameters;
+  std::vector<float> numbers;
   FrozenWeights frozen{};
   bool tf32 = false;
 };
@@ -15,6 +16,10 @@ struct ModelWeights {
 // What every pass over these weights starts from.
 Problem problem_of(const Spec& spec, const ModelWeights& weights, DType dtype, Device device,
                    int threads);
+
+Control control_of(const Tensor& tensor, Device device);
+// The workspace of one call, from `allocator` if there is one.
+Tensor take_workspace(const PassPlan& plan, Stream stream, const WorkspaceAllocator& allocator);
 
 // Allocates what `forward` returns, but for the tape.
 Output allocate_output(const Spec& spec, const Tensor& x, const ForwardOptions& options);

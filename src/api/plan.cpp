@@ -9,9 +9,13 @@ namespace rondo {
 
 std::vector<Plan> plans(const Workload& workload, const PlanChoice& choice) {
   check_workload("plan", workload);
-  const bool on_cpu = !workload.device.is_cuda() && choice.gpu.empty();
+  return plans_of(problems_of(workload), choice);
+}
+
+std::vector<Plan> plans_of(std::span<const Problem> problems, const PlanChoice& choice) {
+  const bool on_cpu = !problems[0].device.is_cuda() && choice.gpu.empty();
   std::vector<Plan> all;
-  for (const Problem& problem : problems_of(workload)) {
+  for (const Problem& problem : problems) {
     const std::vector<Plan> found = on_cpu ? cpu::plans(problem) : cuda::plans(problem, choice);
     all.insert(all.end(), found.begin(), found.end());
   }

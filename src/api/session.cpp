@@ -36,7 +36,7 @@ struct Runner::Prepared {
       return contiguous(data, batch, spec.hidden, DType::f32);
     };
     arguments.parameters = model->ready.parameters;
-    arguments.shared = shared_values_of(spec);
+    arguments.shared.numbers = model->ready.numbers;
     arguments.shared.packed = model->ready.frozen.memory.get();
     arguments.shared.calls_before = buffers.calls_before;
     arguments.x = x;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "api/altered_cell.h"
 #include "api/built_in.h"
 #include "base/fail.h"
 #include "base/limits.h"
@@ -90,6 +91,7 @@ void validate(const Spec& spec) {
   if (!std::isfinite(spec.leak) || spec.leak < 0) {
     fail("spec: leak is {}; it must be finite and not negative", spec.leak);
   }
+  if (spec.is_altered()) check_alterations(spec);
 }
 
 void validate(const Spec& spec, const Weights& weights) {

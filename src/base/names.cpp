@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "rondo/plan.h"
 
 namespace rondo {
@@ -15,6 +16,8 @@ constexpr std::string_view kDirections[] = {"forward", "reverse", "concat", "sum
 constexpr std::string_view kCells[] = {
     "lstm",     "gru",      "gru_reset_before", "augru", "augru_reset_before",
     "rnn_tanh", "rnn_relu", "rnn_logistic"};
+
+constexpr std::string_view kGateFunctions[] = {"sigmoid", "tanh", "relu", "affine", "leaky_relu", "thresholded_relu", "scaled_tanh", "hard_sigmoid", "elu", "softsign", "softplus"};
 
 template <class Enum>
 std::string name_of(Enum value, Names names) {
@@ -48,6 +51,29 @@ Direction parse_direction(std::string_view text) {
   return static_cast<Direction>(index_of(text, kDirections, "direction"));
 }
 Cell parse_cell(std::string_view text) { return static_cast<Cell>(index_of(text, kCells, "cell")); }
+
+int GateFunction::parameters() const {
+  if (kind == Kind::affine || kind == Kind::scaled_tanh || kind == Kind::hard_sigmoid) return 2;
+  return kind == Kind::leaky_relu || kind == Kind::thresholded_relu || kind == Kind::elu ? 1 : 0;
+}
+
+std::string to_string(const GateFunction& function) {
+  std::string text = name_of(function.kind, kGateFunctions);
+  if (function.parameters() > 0) text += fmt::format(":{}", function.alpha);
+  if (function.parameters() > 1) text += fmt::format(":{}", function.beta);
+  return text;
+}
+
+GateFunction parse_gate_function(std::string_view text) {
+  const std::vector<std::string> parts = split_text(text, ':');
+  GateFunction function{static_cast<GateFunction::Kind>(index_of(printable(parts[0]), kGateFunctions, "activation"))};
+  if (std::ssize(parts) != 1 + function.parameters()) {
+    fail("activation {} needs {} numbers after its name, each behind a colon", quote(text), function.parameters());
+  }
+  if (function.parameters() > 0) function.alpha = parse_float(parts[1], "an activation's alpha");
+  if (function.parameters() > 1) function.beta = parse_float(parts[2], "an activation's beta");
+  return function;
+}
 
 DType dtype_of(Precision precision) {
   if (precision == Precision::f16) return DType::f16;

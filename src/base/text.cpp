@@ -108,6 +108,15 @@ int64_t parse_count(std::string_view text, std::string_view what) {
   return value;
 }
 
+float parse_float(std::string_view text, std::string_view what) {
+  float value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    fail("{} is {}; it needs a number", what, quote(text));
+  }
+  return value;
+}
+
 bool parse_bool(std::string_view text, std::string_view what) {
   const std::string word = lower_case(text);
   if (word == "true" || word == "1") return true;

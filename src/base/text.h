@@ -36,6 +36,7 @@ std::string lower_case(std::string_view text);
 
 /// Reads a whole number from 0 up. `what` names the value in the error.
 int64_t parse_count(std::string_view text, std::string_view what);
+float parse_float(std::string_view text, std::string_view what);
 /// Reads true, false, 1 or 0, in any case. `what` names the value in the error.
 bool parse_bool(std::string_view text, std::string_view what);
 

@@ -9,17 +9,18 @@
 namespace rondo::cells {
 
 constexpr int kMaxWidths = 4;
-constexpr int kMaxStates = 6;
-constexpr int kMaxInputs = 12;
-constexpr int kMaxOutputs = 4;
-constexpr int kMaxConstants = 20;
-constexpr int kMaxSources = 12;  // The tensors that the constants come from.
-constexpr int kMaxNumbers = 8;
-constexpr int kMaxMatrices = 4;
+constexpr int kMaxStates = 8;
+constexpr int kMaxInputs = 16;
+constexpr int kMaxOutputs = 8;
+constexpr int kMaxConstants = 56;
+constexpr int kMaxSources = 24;  // The tensors that the constants come from.
+constexpr int kMaxNumbers = 24;
+constexpr int kMaxMatrices = 8;
 constexpr int kMaxGates = 8;
-constexpr int kMaxStages = 4;
-constexpr int kMaxSaved = 16;
-constexpr int kMaxGradients = 16;
+constexpr int kMaxSums = 4;  // In one exchange.
+constexpr int kMaxStages = 8;
+constexpr int kMaxSaved = 48;
+constexpr int kMaxGradients = 48;
 
 // Stands for an index that refers to nothing.
 constexpr int kNone = -1;
@@ -53,6 +54,7 @@ struct Input {
   int width = 0;
   bool per_unit = true;
   int gradient = kNone;  // Without `per_unit`, each unit sets its share of the gradient.
+  bool is_read_in_backward = true;
 };
 
 // A stream that the cell writes: [steps, batch, width], and zero at skipped steps. The first one
@@ -62,8 +64,14 @@ struct Output {
   int stage = 0;
 };
 
-// The axes along which a constant varies. A number is passed by value and has no gradient.
-enum class Extent { number, scalar, units, sequences, sequences_and_units };
+// What a constant varies with. Only one that varies by unit alone can have a gradient; any other
+// that needs one is an input whose steps are all the same memory.
+enum class Extent {
+  number,               // Nothing: it is passed by value.
+  chain,                // It is the index of the direction or the head that runs.
+  units,                // [width]
+  sequences_and_units,  // [batch, width]; such a constant is a stage's mask.
+};
 
 // One gate's part of one of the caller's tensors, or for a number its index.
 struct Term {
@@ -79,17 +87,13 @@ struct Constant {
   int stage = kNone;  // The stage whose backward sets its gradient, if it has one.
   // A bias is added by the kernels, to the product that has this gradient, and shares the gradient.
   int bias_of = kNone;
-
-  constexpr bool per_sequence() const { return extent >= Extent::sequences; }
 };
 
-// [heads, gates * rows, columns], where a gate is any block of rows with one for each unit. Each
-// head multiplies only its own share of the units.
+// [gates * rows, columns], where a gate is any block of rows with one for each unit.
 struct Matrix {
   int gates = 1;
   int row_width = 0;
   int column_width = kNone;  // The input's matrix has the input's width instead.
-  int heads = 1;
 };
 
 // What passes between units before a stage's arithmetic.
@@ -100,7 +104,7 @@ enum class Exchange {
 };
 
 // One exchange, and the unit-wise arithmetic after it. The operand is what the stage before it
-// sent; in the first stage it is the first state.
+// sent; in the first stage, which cannot be a sum, it is the first state.
 struct Stage {
   int width = 0;
   Exchange exchange = Exchange::product;
@@ -108,6 +112,9 @@ struct Stage {
   int first_gate = 0;
   List<int, kMaxGates> received{};  // For each value that the exchange delivers, its gradient.
   int mask = kNone;                 // A constant that scales the operand, if the caller gives it.
+  // This many pairs lead the sums. To the second of a pair, the exchange adds how far the first
+  // lies from its mean, squared. That gives a variance in one exchange, and without cancellation.
+  int spreads = 0;
 };
 
 // A value that the tape keeps for backward. Later stages of the same width can read it too.
@@ -117,6 +124,7 @@ struct Saved {
   // It is the stage's operand before the mask. The tape keeps that anyway, so the cell does not set
   // it and it takes no room.
   bool is_operand = false;
+  bool is_taped = true;  // Otherwise it only serves later stages. Such values come last.
 };
 
 // A value that backward writes out for every step. Large products after the loop turn these into
@@ -124,6 +132,7 @@ struct Saved {
 struct Gradient {
   int width = 0;
   int stage = 0;
+  bool is_kept = true;  // Otherwise it only serves a sum or earlier stages, and may stay unwritten.
 };
 
 struct Declaration {
@@ -142,11 +151,31 @@ struct Declaration {
   constexpr int projected_gates() const {
     return input_matrix == kNone ? 0 : matrices[input_matrix].gates;
   }
-  constexpr int projected_width() const { return matrices[input_matrix].row_width; }
+  // Without an input matrix, it is the first stage's.
+  constexpr int projected_width() const {
+    return input_matrix == kNone ? stages[0].width : matrices[input_matrix].row_width;
+  }
   constexpr int last_stage() const { return stages.size - 1; }
   constexpr int operand_width(int stage) const {
     return stage == 0 ? states[0].width : stages[stage - 1].width;
   }
+
+  constexpr bool multiplies(int stage) const {
+    return stage < stages.size && stages[stage].exchange == Exchange::product;
+  }
+  constexpr bool sums(int stage) const {
+    return stage < stages.size && stages[stage].exchange == Exchange::sum;
+  }
+  // The values that go into a stage's exchange. Past the last stage there are none.
+  constexpr int operands(int stage) const {
+    return sums(stage) ? stages[stage].received.size : multiplies(stage) ? 1 : 0;
+  }
+  constexpr int count_stages(Exchange exchange) const {
+    int count = 0;
+    for (const Stage& stage : stages) count += stage.exchange == exchange ? 1 : 0;
+    return count;
+  }
+  constexpr bool has_exchange() const { return count_stages(Exchange::none) < stages.size; }
 
   // The constant that is added to the product with this gradient, or `kNone`.
   constexpr int bias_of(int gradient) const {
@@ -186,10 +215,10 @@ struct Declaration {
     return false;
   }
 
-  // The saved values that take room on the tape.
+  // The saved values that forward writes for backward.
   constexpr int taped_values() const {
     int count = 0;
-    for (const Saved& value : saved) count += value.is_operand ? 0 : 1;
+    for (const Saved& value : saved) count += value.is_taped && !value.is_operand ? 1 : 0;
     return count;
   }
 
@@ -197,18 +226,20 @@ struct Declaration {
     int count = 0;
     for (const Constant& constant : constants) {
       for (const Term& term : constant.terms) {
-        if (constant.extent != Extent::number && term.source >= count) count = term.source + 1;
+        if (constant.extent >= Extent::units && term.source >= count) count = term.source + 1;
       }
     }
     return count;
   }
 
-  // The gates of a source that have gradients, and their width.
-  constexpr Matrix learned_gates(int source) const {
+  // The gates of a source that are read, or only those that have gradients, and their width.
+  constexpr Matrix learned_gates(int source) const { return gates_of(source, true); }
+  constexpr Matrix gates_of(int source, bool only_learned = false) const {
     Matrix found{.gates = 0};
     for (const Constant& constant : constants) {
       for (const Term& term : constant.terms) {
-        if (constant.stage == kNone || term.source != source) continue;
+        if (constant.extent < Extent::units || term.source != source) continue;
+        if (only_learned && constant.stage == kNone) continue;
         found.row_width = constant.width;
         if (term.gate >= found.gates) found.gates = term.gate + 1;
       }

@@ -1,11 +1,11 @@
-// The rules that a declaration must keep. Each function returns the first one broken, or null.
+// The rules that a declaration must keep.
 #pragma once
 
 #include "cells/contract.h"
 
 namespace rondo::cells {
 
-// The rules of the contract itself.
+// Returns the first rule that is broken, or null.
 constexpr const char* contract_fault(const Declaration& cell) {
   if (cell.states.size == 0 || cell.stages.size == 0 || cell.outputs.size == 0) {
     return "a cell needs a state, a stage and an output";
@@ -22,6 +22,17 @@ constexpr const char* contract_fault(const Declaration& cell) {
     return "a value must have the width of the stage that sets it";
   }
   if (cell.states[0].stage != cell.last_stage()) return "the last stage must set the first state";
+  if (cell.sums(0)) return "the first stage cannot be a sum";
+  for (int i = 0; i < cell.constants.size; ++i) {
+    const Constant& constant = cell.constants[i];
+    if ((constant.extent == Extent::sequences_and_units) != cell.is_mask(i)) {
+      return "a constant varies by sequence if and only if it is a mask";
+    }
+    if (constant.extent == Extent::units &&
+        cell.gates_of(constant.terms[0].source).row_width != constant.width) {
+      return "the gates of a constant must have one width";
+    }
+  }
   if (cell.gradients.size < cell.projected_gates()) return "each projected gate needs a gradient";
   const auto is_gradient = [&](int index) { return index >= 0 && index < cell.gradients.size; };
   for (const Input& input : cell.inputs) {
@@ -46,22 +57,6 @@ constexpr const char* contract_fault(const Declaration& cell) {
     if (matrix.row_width != stage.width || matrix.column_width != cell.operand_width(index) ||
         stage.first_gate + stage.received.size > matrix.gates) {
       return "a stage's matrix must fit its operand and what it receives";
-    }
-  }
-  return nullptr;
-}
-
-// The parts of the contract that the kernels do not run.
-constexpr const char* kernel_gap(const Declaration& cell) {
-  if (cell.input_matrix == kNone) return "the kernels need an input matrix";
-  for (const Stage& stage : cell.stages) {
-    if (stage.exchange != Exchange::product) return "the kernels need a product in every stage";
-    if (cell.matrices[stage.matrix].heads > 1) return "the kernels run one head";
-  }
-  for (int i = 0; i < cell.constants.size; ++i) {
-    const Extent extent = cell.constants[i].extent;
-    if (extent != Extent::number && extent != Extent::units && !cell.is_mask(i)) {
-      return "the kernels take numbers, masks and constants that vary by unit alone";
     }
   }
   return nullptr;

@@ -14,7 +14,7 @@ struct Unit {
   V state[kMaxStates];     // Updated in place.
   V saved[kMaxSaved];
   V output[kMaxOutputs];
-  V sent[kMaxGates];  // For the next stage's exchange: one operand, or the values to sum.
+  V sent[kMaxSums];  // For the next stage's exchange: one operand, or the values to sum.
 };
 
 // For `backward<Math, kStage>`, which runs the last stage first.
@@ -24,7 +24,7 @@ struct UnitGradient {
   V input[kMaxInputs];
   V saved[kMaxSaved];
   V doutput[kMaxOutputs];
-  V dsent[kMaxGates];
+  V dsent[kMaxSums];
   // It comes in as the gradient of the new state, and leaves as that of the old one. The kernel
   // then adds the path through the first stage's exchange.
   V dstate[kMaxStates];

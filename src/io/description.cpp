@@ -1,7 +1,5 @@
 #include "io/description.h"
 
-#include <charconv>
-
 #include "base/fail.h"
 #include "base/text.h"
 #include "io/bytes/file_limits.h"
@@ -12,7 +10,10 @@ namespace {
 using Metadata = std::map<std::string, std::string>;
 
 constexpr const char* kFormatKey = "rondo.format";
-constexpr const char* kFormat = "1";
+// A file takes the oldest version that can hold its layers. Version 2 adds the fields that alter a
+// cell, which a reader of version 1 would pass over in silence.
+constexpr const char* kFirstFormat = "1";
+constexpr const char* kFormat = "2";
 constexpr const char* kCountKey = "rondo.count";
 
 constexpr std::array<std::pair<const char*, int64_t Spec::*>, 4> kSizes{{
@@ -25,8 +26,14 @@ constexpr std::array<std::pair<const char*, int64_t Spec::*>, 4> kSizes{{
 bool pytorch_has(const Spec& spec) {
   const bool cell = spec.cell == Cell::lstm || spec.cell == Cell::gru ||
                     spec.cell == Cell::rnn_tanh || spec.cell == Cell::rnn_relu;
-  return cell && !spec.peephole && spec.leak == 0 &&
+  return cell && !spec.peephole && spec.leak == 0 && !spec.is_altered() &&
          (spec.direction == Direction::forward || spec.direction == Direction::concat);
+}
+
+std::string activations_text(const Spec& spec) {
+  std::vector<std::string> texts;
+  for (const GateFunction& function : spec.activations) texts.push_back(to_string(function));
+  return joined(texts, ",");
 }
 
 std::string key_of(int64_t index, std::string_view field) {
@@ -42,8 +49,8 @@ const std::string& value_of(const Metadata& metadata, const std::string& key) {
 int64_t count_described(const Metadata& metadata) {
   const auto format = metadata.find(kFormatKey);
   if (format == metadata.end()) return 0;
-  if (format->second != kFormat) {
-    fail("it has rondo's format version {}; this rondo reads version {}, so it needs a newer one",
+  if (format->second != kFirstFormat && format->second != kFormat) {
+    fail("it has rondo's format version {}; this rondo reads up to version {}, so it needs a newer one",
          quote(format->second), kFormat);
   }
   const int64_t count = parse_count(value_of(metadata, kCountKey), kCountKey);
@@ -67,10 +74,13 @@ Description read_description(const Metadata& metadata, int64_t index) {
   spec.bias = flag("bias");
   spec.peephole = flag("peephole");
   layer.batch_first = flag("batch_first");
-  const std::string leak = text("leak");
-  const auto [end, error] = std::from_chars(leak.data(), leak.data() + leak.size(), spec.leak);
-  if (error != std::errc{} || end != leak.data() + leak.size()) {
-    fail("{} is {}; it needs a number", key_of(index, "leak"), quote(leak));
+  spec.leak = parse_float(text("leak"), key_of(index, "leak"));
+  if (metadata.contains(key_of(index, "activations"))) {
+    for (const std::string& function : split_text(text("activations"), ',')) {
+      if (!function.empty()) spec.activations.push_back(parse_gate_function(function));
+    }
+    spec.clip = parse_float(text("clip"), key_of(index, "clip"));
+    spec.input_forget = flag("input_forget");
   }
   validate(spec);
   return layer;
@@ -127,7 +137,13 @@ void add_description(Metadata& metadata, const Description& layer) {
   set("peephole", spec.peephole);
   set("leak", spec.leak);
   set("batch_first", layer.batch_first);
-  metadata.try_emplace(kFormatKey, kFormat);
+  metadata.try_emplace(kFormatKey, kFirstFormat);
+  if (spec.is_altered()) {
+    set("activations", activations_text(spec));
+    set("clip", spec.clip);
+    set("input_forget", spec.input_forget);
+    metadata[kFormatKey] = std::string(kFormat);
+  }
   metadata[kCountKey] = std::to_string(index + 1);
   // Loaders of PyTorch models look for this where there is any metadata.
   metadata.try_emplace("format", "pt");

@@ -14,7 +14,7 @@ Tensor columns(const Tensor& rows, int64_t first, int64_t count) {
 // The steps whose rows of gradients are kept together, and then used up at once.
 int64_t window_steps(const PassPlan& plan) {
   const Problem& problem = plan.problem;
-  if (problem.stack.directions() > 1) return problem.time_axis();
+  if (problem.stack.chains() > 1) return problem.time_axis();
   return std::min(plan.schedule.window_chunks * plan.schedule.chunk_steps, problem.time_axis());
 }
 
@@ -131,19 +131,19 @@ class BackwardWalk {
                    cell_.projected_gates() * stack_.projected_width());
   }
 
-  void layer_input_gradient(std::span<const Position> directions, Steps steps) {
-    const int64_t layer = directions[0].layer;
+  void layer_input_gradient(std::span<const Position> chains, Steps steps) {
+    const int64_t layer = chains[0].layer;
     const Tensor target = dinput_of(layer, steps);
     if (!target) return;
     const Arena::Scope scope(call_.arena);
     const Tensor sum =
         is_matrix(target) ? target : take_rows(call_, target.shape(), target.dtype());
-    for (const Position& at : directions) {
+    for (const Position& at : chains) {
       call_.toolbox.gemm(
           call_, {.a = projected_gradients(at, steps),
                   .b = matrix_of(arguments_.parameters[at.index], cell_.input_matrix, layer),
                   .c = as_matrix(call_, sum),
-                  .beta = at.direction == 0 ? 0. : 1.});
+                  .beta = at.chain == 0 ? 0. : 1.});
     }
     if (!is_matrix(target)) run_map(call_, {.out = target, .a = sum});
     if (layer == 0 || arguments_.dropout == 0) return;
@@ -154,16 +154,23 @@ class BackwardWalk {
 
   void add_input_gradients(const Position& at, Steps steps) {
     for (int i = 0; i < cell_.inputs.size; ++i) {
-      if (!input_sum(i)) continue;
       const cells::Input& input = cell_.inputs[i];
-      const Tensor sum = steps.of(input_sum(i));
-      const Tensor shares = columns(gradients_of(at, steps), row_.gradient[input.gradient],
-                                    stack_.widths[input.width]);
-      if (input.per_unit) {
-        run_map(call_, {.op = MapOp::add, .out = sum, .a = sum, .b = shares, .p = 1});
-      } else {
+      if (arguments_.dinputs[i].data == nullptr) continue;
+      const int64_t width = stack_.widths[input.width];
+      const View own = offset(arguments_.dinputs[i], 0, 0, first_input_unit(stack_, i, at));
+      const Tensor sum = steps.of(input_sum(i) ? input_sum(i) : sequences(own, input.per_unit ? width : 1));
+      if (input.gradient == cells::kNone) {
+        run_map(call_, {.op = MapOp::fill, .out = sum});
+        continue;
+      }
+      const Tensor shares = columns(gradients_of(at, steps), row_.gradient[input.gradient], width);
+      if (!input.per_unit) {
         call_.toolbox.sum_rows(call_, as_matrix(call_, shares).transpose(), sum.reshape({-1}),
                                true);
+      } else if (input_sum(i)) {
+        run_map(call_, {.op = MapOp::add, .out = sum, .a = sum, .b = shares, .p = 1});
+      } else {
+        run_map(call_, {.out = sum, .a = shares});
       }
     }
   }
@@ -227,7 +234,8 @@ class BackwardWalk {
 
   void matrix_gradients(const Position& at, Steps steps) {
     const auto is_wanted = [&](int matrix) {
-      return arguments_.dparameters[at.index].matrices[matrix].data != nullptr;
+      return matrix != cells::kNone &&
+             arguments_.dparameters[at.index].matrices[matrix].data != nullptr;
     };
     if (is_wanted(cell_.input_matrix)) {
       const Arena::Scope scope(call_.arena);
@@ -249,12 +257,23 @@ class BackwardWalk {
     }
   }
 
+  void clear_unlearned(int source, View wanted) {
+    if (wanted.data == nullptr || arguments_.accumulate) return;
+    const cells::Matrix read = cell_.gates_of(source);
+    run_map(call_, {.op = MapOp::fill,
+                    .out = tensor_of(wanted, read.gates, 1, stack_.widths[read.row_width], call_.device)});
+  }
+
   void constant_gradients(const Position& at) {
     const Tensor totals = entry_of(plan_.workspace.totals, at);
     const auto& sources = arguments_.dparameters[at.index].sources;
     for (int source = 0; source < sources.size(); ++source) {
       const View& wanted = sources[source];
       const cells::Matrix learned = cell_.learned_gates(source);
+      if (learned.gates == 0) {
+        clear_unlearned(source, wanted);
+        continue;
+      }
       const int64_t width = stack_.widths[learned.row_width];
       // Gates that follow each other in memory are summed at once.
       const int together = wanted.step == width * wanted.unit ? learned.gates : 1;
@@ -310,7 +329,9 @@ void lay_out_backward(PassPlan& plan, const BackwardArguments& example, BlockLay
     layout.matrix_sums[i] = block.contiguous({live, most}, DType::f32);
   }
   for (int i = 0; i < cell.inputs.size; ++i) {
-    if (example.dinputs[i].data == nullptr) continue;
+    // What only one segment adds to goes straight to the caller.
+    const bool has_one_part = cell.inputs[i].per_unit && stack.layers * stack.directions() == 1;
+    if (example.dinputs[i].data == nullptr || has_one_part) continue;
     const int64_t width = cell.inputs[i].per_unit ? stack.widths[cell.inputs[i].width] : 1;
     layout.input_sums[i] = block.contiguous({steps, batch, width}, DType::f32);
   }

@@ -77,7 +77,7 @@ class ForwardWalk {
     return layer_tensor(input_of(layer + 1, Position{}), arguments_.steps);
   }
   View addend_of(const Position& at) const {
-    return plan_.workspace.addends.view_in(workspace_, at.direction);
+    return plan_.workspace.addends.view_in(workspace_, at.chain);
   }
 
   void set_up(ForwardSegment& segment, const Position& at, int place_in_wavefront) {
@@ -103,9 +103,9 @@ class ForwardWalk {
     if (arguments_.dropout == 0) return;
     for (const Position& at : wavefront) {
       if (at.layer + 1 == stack_.layers) continue;
-      if (stack_.directions() == 1) {
+      if (stack_.chains() == 1) {
         drop(at.layer, at.steps);
-      } else if (at.is_last && at.direction == 1) {
+      } else if (at.is_last && at.chain == 1) {
         drop(at.layer, {0, arguments_.steps});
       }
     }

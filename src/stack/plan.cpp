@@ -43,7 +43,7 @@ PassPlan plan_with(const Backend& backend, const Problem& problem, const PlanCho
   const bool has_chunks = problem.is_ragged() || problem.steps > plan.schedule.chunk_steps;
   for (int i = 0; has_chunks && i < stack.cell().states.size; ++i) {
     plan.workspace.carried[i] = block.contiguous(
-        {stack.layers * stack.directions(), problem.batch, stack.state_width(i)}, DType::f32);
+        {stack.layers * stack.chains(), problem.batch, stack.state_width(i)}, DType::f32);
   }
   lay_out(plan, example, block);
   plan.workspace.scratch_at = block.bytes();

@@ -10,13 +10,13 @@ namespace rondo {
 // are those of the final states, and `states_out` those of the first.
 struct PassArguments {
   int64_t steps = 0;  // At most the plan's `time_axis`, and exactly that in training or if ragged.
-  std::span<const Parameters> parameters;  // By layer * directions + direction.
+  std::span<const Parameters> parameters;  // By layer * chains + chain.
   SharedValues shared;
   View x;                // [steps, batch, input]
-  StateViews states_in;  // [layers * directions, batch, width]
+  StateViews states_in;  // [layers * chains, batch, width]
   StateViews states_out;
   InputViews inputs;    // [steps, batch, width]; every layer reads them
-  OutputViews outputs;  // [steps, batch, directions * width], of the last layer
+  OutputViews outputs;  // [steps, batch, chains * width], of the last layer
   void* tape = nullptr;
   float dropout = 0;  // Between layers.
 };

@@ -17,6 +17,9 @@ struct StackShape {
   std::array<int, cells::kMaxWidths> widths{};
   int64_t layers = 1;
   Direction direction = Direction::forward;
+  // Copies of the cell that lie side by side, each with weights of its own. There are several only
+  // in a single layer of one direction.
+  int64_t heads = 1;
 
   const cells::Declaration& cell() const { return type->declaration; }
   cells::CellShape cell_shape() const {
@@ -25,14 +28,17 @@ struct StackShape {
     return shape;
   }
   int64_t directions() const { return direction >= Direction::concat ? 2 : 1; }
+  // A layer's directions or heads. They do not depend on each other.
+  int64_t chains() const { return directions() * heads; }
+  bool has_input_matrix() const { return cell().input_matrix != cells::kNone; }
   int64_t state_width(int state) const { return widths[cell().states[state].width]; }
   int64_t stage_width(int stage) const { return widths[cell().stages[stage].width]; }
   int64_t operand_width(int stage) const { return widths[cell().operand_width(stage)]; }
   int64_t projected_width() const { return widths[cell().projected_width()]; }
-  // Of one direction.
+  // Of one chain.
   int64_t output_width(int output) const { return widths[cell().outputs[output].width]; }
   // Of what a layer passes to the next.
-  int64_t layer_width() const { return output_width(0) * (direction == Direction::concat ? 2 : 1); }
+  int64_t layer_width() const { return output_width(0) * (direction == Direction::sum ? 1 : chains()); }
   int64_t input_width(int64_t layer) const { return layer == 0 ? input : layer_width(); }
   int64_t widest_input() const { return std::max(input, input_width(layers - 1)); }
 

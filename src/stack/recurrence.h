@@ -9,7 +9,7 @@
 
 namespace rondo {
 
-// The tensors of one direction of one layer, in the order of the cell's declaration.
+// The tensors of one chain of one layer, in the order of the cell's declaration.
 struct Parameters {
   SmallList<View, cells::kMaxMatrices> matrices;  // [gates * rows, columns]
   SmallList<View, cells::kMaxSources> sources;    // [gate, batch, width], broadcast by strides of 0
@@ -19,10 +19,11 @@ using StateViews = SmallList<View, cells::kMaxStates>;
 using InputViews = SmallList<View, cells::kMaxInputs>;
 using OutputViews = SmallList<View, cells::kMaxOutputs>;
 
-// One direction of one layer over a chunk of steps: the unit of work of a back end. Step 0 of each
+// One chain of one layer over a chunk of steps: the unit of work of a back end. Step 0 of each
 // view is the one that runs first.
 struct Segment {
-  int index;  // layer * directions + direction
+  int index;  // layer * chains + chain
+  int chain;
   int steps;
   int call_steps;  // Those of the whole call.
   int batch;       // It runs the first `batch` sequences, which lets a batch shrink between chunks.
@@ -54,7 +55,7 @@ constexpr int kMaxSegments = 8;
 
 // Which segments a back end gets at once. Each such set is a wavefront.
 enum class LayerOrder : uint8_t {
-  in_turn,     // The directions of one layer, which are independent.
+  in_turn,     // The chains of one layer, which are independent.
   overlapped,  // The layers of a one-way stack, each a chunk behind the one that feeds it.
   fused,       // The layers of a one-way stack on one chunk, to be run one after another.
 };
@@ -72,7 +73,7 @@ struct Schedule {
 // What all segments of a call share.
 struct SharedValues {
   const void* packed = nullptr;  // The weights in the back end's own layout, if it has one.
-  std::array<float, cells::kMaxNumbers> numbers{};
+  std::span<const float> numbers{};
   // A stream's earlier calls. They never change a result, only what a CPU finds in its cache.
   int64_t calls_before = 0;
 };

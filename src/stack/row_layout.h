@@ -25,7 +25,7 @@ struct RowLayout {
 
 constexpr bool follows_in_a_product(const cells::Declaration& cell, int gradient) {
   for (const cells::Stage& stage : cell.stages) {
-    for (int i = 1; i < stage.received.size; ++i) {
+    for (int i = 1; stage.exchange == cells::Exchange::product && i < stage.received.size; ++i) {
       if (stage.received[i] == gradient && stage.received[i - 1] == gradient - 1) return true;
     }
   }
@@ -48,7 +48,7 @@ constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int
     row.saved[i] = take(row.tape, width < narrowest_padded ? 1 : alignment, width);
   }
   for (int stage = 0; stage < cell.stages.size; ++stage) {
-    if (cell.stages[stage].exchange != cells::Exchange::product) continue;
+    if (!cell.multiplies(stage)) continue;
     row.operand[stage] = take(row.tape, alignment, shape.widths[cell.operand_width(stage)]);
   }
   for (int i = 0; i < cell.saved.size; ++i) {

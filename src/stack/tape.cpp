@@ -5,7 +5,7 @@ namespace rondo {
 TapeLayout::TapeLayout(const Problem& problem) : row(row_layout(problem)) {
   const StackShape& stack = problem.stack;
   const int64_t steps = problem.time_axis(), batch = problem.batch_axis();
-  const int64_t segments = stack.layers * stack.directions();
+  const int64_t segments = stack.layers * stack.chains();
   const DType work = work_dtype(problem.dtype, problem.device);
   BlockLayout block(problem.device);
   seed = block.contiguous({1}, DType::i64);

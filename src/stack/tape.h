@@ -14,8 +14,8 @@ struct TapeLayout {
   RowLayout row;
   Buffer seed;    // [1], i64
   Buffer flags;   // [steps, batch], u8
-  Buffer masks;   // [layers * directions, batch, width], f32: the operands' dropout masks
-  Buffer rows;    // [layers * directions, steps, batch, row.tape]
+  Buffer masks;   // [layers * chains, batch, width], f32: the operands' dropout masks
+  Buffer rows;    // [layers * chains, steps, batch, row.tape]
   Buffer inputs;  // [layers - 1, steps, batch, layer_width]: what later layers read, after dropout
   int64_t bytes = 0;  // It is linear in the steps and in the batch.
 };

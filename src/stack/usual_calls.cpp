@@ -54,22 +54,22 @@ class UsualCall {
     return view_of(tensor({problem_.batch, problem_.steps, width}, problem_.dtype).transpose(0, 1));
   }
   Tensor state(int index) {
-    return tensor({stack_.layers * stack_.directions(), problem_.batch, stack_.state_width(index)},
+    return tensor({stack_.layers * stack_.chains(), problem_.batch, stack_.state_width(index)},
                   is_session() ? DType::f32 : problem_.dtype);
   }
   InputViews inputs() {
     InputViews views;
     for (const cells::Input& input : cell_.inputs) {
-      views.add(sequences(input.per_unit ? stack_.widths[input.width] : 1));
+      views.add(sequences(input.per_unit ? stack_.heads * stack_.widths[input.width] : 1));
     }
     return views;
   }
 
   std::vector<Parameters> parameters() {
-    std::vector<Parameters> all(stack_.layers * stack_.directions());
+    std::vector<Parameters> all(stack_.layers * stack_.chains());
     for (int64_t index = 0; index < std::ssize(all); ++index) {
       for (int i = 0; i < cell_.matrices.size; ++i) {
-        const Dims shape = matrix_shape(stack_, i, index / stack_.directions());
+        const Dims shape = matrix_shape(stack_, i, index / stack_.chains());
         all[index].matrices.add(view_of(tensor(shape, problem_.dtype)));
       }
       for (int i = 0; i < cell_.sources(); ++i) {
@@ -85,7 +85,7 @@ class UsualCall {
     parameters_ = parameters();
     arguments.steps = problem_.steps;
     arguments.parameters = parameters_;
-    arguments.x = sequences(stack_.input);
+    if (stack_.has_input_matrix()) arguments.x = sequences(stack_.input);
     for (int i = 0; i < cell_.states.size; ++i) {
       arguments.states_in.add(view_of(state(i)));
       arguments.states_out.add(is_session() ? arguments.states_in[i] : view_of(state(i)));
@@ -94,7 +94,7 @@ class UsualCall {
     arguments.outputs.add(sequences(stack_.layer_width()));
     for (int i = 1; i < cell_.outputs.size; ++i) {
       arguments.outputs.add(
-          problem_.more_outputs ? sequences(stack_.directions() * stack_.output_width(i)) : View());
+          problem_.more_outputs ? sequences(stack_.chains() * stack_.output_width(i)) : View());
     }
     arguments.tape = new_address();
     if (habits_.extras && problem_.train && stack_.layers > 1) arguments.dropout = 0.5F;
@@ -115,7 +115,7 @@ class UsualCall {
     BackwardArguments arguments;
     set_common(arguments);
     dparameters_ = parameters();
-    arguments.dx = sequences(stack_.input);
+    if (stack_.has_input_matrix()) arguments.dx = sequences(stack_.input);
     arguments.dinputs = inputs();
     arguments.dparameters = dparameters_;
     arguments.accumulate = habits_.extras;

@@ -16,8 +16,8 @@ struct Steps {
 // Where a segment lies in its pass.
 struct Position {
   int64_t layer;
-  int64_t direction;
-  int index;      // layer * directions + direction
+  int64_t chain;
+  int index;      // layer * chains + chain
   int64_t chunk;  // Counted in the order of running.
   bool is_last;
   bool reverse;  // This pass runs it against time.
@@ -45,13 +45,13 @@ using Wavefront = SmallList<Position, kMaxSegments>;
 // One-way inference passes a chunk through every layer before the next one starts. Only a chunk
 // then lies between layers, so the workspace does not grow with the length.
 inline bool streams_chunks(const Problem& problem) {
-  return problem.stack.directions() == 1 && !problem.train && !problem.is_ragged();
+  return problem.stack.chains() == 1 && !problem.train && !problem.is_ragged();
 }
 
 // The most segments in a wavefront.
 inline int64_t wavefront_size(const Problem& problem, const Schedule& schedule) {
   return schedule.order == LayerOrder::in_turn
-             ? problem.stack.directions()
+             ? problem.stack.chains()
              : std::min<int64_t>(problem.stack.layers, kMaxSegments);
 }
 
@@ -65,9 +65,10 @@ void for_each_wavefront(const PassPlan& plan, int64_t steps, const Run& run) {
   const int64_t chunks = problem.is_ragged()             ? std::ssize(plan.ragged_chunks)
                          : steps <= schedule.chunk_steps ? 1
                                                          : ceil_div(steps, schedule.chunk_steps);
-  const auto position = [&](int64_t depth, int64_t direction, int64_t chunk) {
+  const auto position = [&](int64_t depth, int64_t chain, int64_t chunk) {
     const int64_t layer = backward ? stack.layers - 1 - depth : depth;
-    const bool reverse = (direction == 1 || stack.direction == Direction::reverse) != backward;
+    const bool against_time = stack.directions() > 1 ? chain == 1 : stack.direction == Direction::reverse;
+    const bool reverse = against_time != backward;
     int64_t done = chunk * schedule.chunk_steps;
     int64_t count = std::min(schedule.chunk_steps, steps - done);
     const RaggedChunk* ragged = nullptr;
@@ -77,8 +78,8 @@ void for_each_wavefront(const PassPlan& plan, int64_t steps, const Run& run) {
       done = reverse ? steps - ragged->first_row - count : ragged->first_row;
     }
     return Position{.layer = layer,
-                    .direction = direction,
-                    .index = static_cast<int>(layer * stack.directions() + direction),
+                    .chain = chain,
+                    .index = static_cast<int>(layer * stack.chains() + chain),
                     .chunk = chunk,
                     .is_last = chunk == chunks - 1,
                     .reverse = reverse,
@@ -111,8 +112,8 @@ void for_each_wavefront(const PassPlan& plan, int64_t steps, const Run& run) {
     for (int64_t depth = 0; depth < stack.layers; ++depth) {
       for (int64_t chunk = 0; chunk < chunks; ++chunk) {
         Wavefront wavefront;
-        for (int64_t direction = 0; direction < stack.directions(); ++direction) {
-          wavefront.add(position(depth, direction, chunk));
+        for (int64_t chain = 0; chain < stack.chains(); ++chain) {
+          wavefront.add(position(depth, chain, chunk));
         }
         run(wavefront);
       }
@@ -130,10 +131,17 @@ void run_segments(Call& call, const PassPlan& plan, const SharedValues& shared,
   }
 }
 
+// Both directions read the same units of an input, but each head has its own.
+inline int64_t first_input_unit(const StackShape& stack, int index, const Position& at) {
+  const cells::Input& input = stack.cell().inputs[index];
+  return stack.heads > 1 && input.per_unit ? at.chain * stack.widths[input.width] : 0;
+}
+
 // Sets what the segments of both passes take from the call, but for their outputs and their flags.
 inline void describe(Segment& segment, const PassPlan& plan, const PassArguments& arguments,
                      void* workspace, const Position& at) {
   segment.index = at.index;
+  segment.chain = static_cast<int>(at.chain);
   segment.steps = static_cast<int>(at.step_count());
   segment.call_steps =
       static_cast<int>(at.ragged != nullptr ? at.ragged->planned_steps : arguments.steps);
@@ -150,7 +158,10 @@ inline void describe(Segment& segment, const PassPlan& plan, const PassArguments
     segment.states_in.add(state(at.is_first(), arguments.states_in[i]));
     segment.states_out.add(state(at.is_last, arguments.states_out[i]));
   }
-  for (const View& input : arguments.inputs) segment.inputs.add(at.part_of(input));
+  for (int i = 0; i < arguments.inputs.size(); ++i) {
+    const int64_t first_unit = first_input_unit(plan.problem.stack, i, at);
+    segment.inputs.add(at.part_of(offset(arguments.inputs[i], 0, 0, first_unit)));
+  }
   if (!plan.problem.train) return;
   segment.tape = at.part_of(plan.tape.rows.view_in(arguments.tape, at.index));
   if (plan.problem.masked) {
@@ -161,17 +172,17 @@ inline void describe(Segment& segment, const PassPlan& plan, const PassArguments
   }
 }
 
-// A direction's columns of what its layer passes on, or of the gradient of that.
+// A chain's columns of what its layer passes on, or of the gradient of that.
 inline View columns_of(const View& layer_output, const StackShape& stack, const Position& at) {
-  const bool is_second_half = at.direction == 1 && stack.direction == Direction::concat;
-  return is_second_half ? offset(layer_output, 0, 0, stack.output_width(0)) : layer_output;
+  if (at.chain == 0 || stack.direction == Direction::sum) return layer_output;
+  return offset(layer_output, 0, 0, at.chain * stack.output_width(0));
 }
 
-// Only the last layer has outputs after the first, and its directions always lie side by side.
+// Only the last layer has outputs after the first, and its chains always lie side by side.
 inline void add_more_outputs(Segment& segment, const StackShape& stack,
                              const PassArguments& arguments, const Position& at) {
   for (int i = 1; i < arguments.outputs.size(); ++i) {
-    const View own = offset(arguments.outputs[i], 0, 0, at.direction * stack.output_width(i));
+    const View own = offset(arguments.outputs[i], 0, 0, at.chain * stack.output_width(i));
     segment.outputs.add(at.layer == stack.layers - 1 ? at.part_of(own) : View());
   }
 }

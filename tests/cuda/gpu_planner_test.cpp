@@ -94,8 +94,8 @@ std::string broken_rule(const Task& task, const GpuLimits& card, const Candidate
       {tiling.arithmetic != Arithmetic::half || task.element_bytes() == 2,
        "16 bits were asked for"},
       {tiling.input == 0 || (card.architecture >= 80 && tiling.input >= task.input), "folding"},
-      {!overlaps || task.directions == 1, "only one-way layers overlap"},
-      {tiling.segments == (overlaps ? task.layers : task.directions) &&
+      {!overlaps || task.chains == 1, "only one-way layers overlap"},
+      {tiling.segments == (overlaps ? task.layers : task.chains) &&
            tiling.segments <= kMaxLaunchSegments,
        "segments in a launch"}};
   for (const auto& [holds, rule] : rules) {

@@ -1,6 +1,7 @@
 #include "check/reference/reference_layer.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace rondo::check {
 namespace {
@@ -19,6 +20,36 @@ void add_column_sums(Matrix& sums, const Matrix& matrix) {
 
 void zero_row(Matrix& matrix, int64_t row) { std::fill_n(matrix[row], matrix.columns, 0.0); }
 
+// The value and the slope. Each comparison lets NaN through.
+std::pair<double, double> evaluated(const GateFunction& function, double x) {
+  using Kind = GateFunction::Kind;
+  const double alpha = function.alpha, beta = function.beta;
+  const double logistic = 1 / (1 + std::exp(-x)), line = alpha * x + beta;
+  switch (function.kind) {
+    case Kind::sigmoid:
+      return {logistic, logistic * (1 - logistic)};
+    case Kind::tanh:
+      return {std::tanh(x), 1 - std::tanh(x) * std::tanh(x)};
+    case Kind::relu:
+    case Kind::thresholded_relu:
+      return {x <= alpha ? 0 : x, x > alpha ? 1 : 0};
+    case Kind::affine:
+      return {line, alpha};
+    case Kind::leaky_relu:
+      return {x <= 0 ? alpha * x : x, x > 0 ? 1 : alpha};
+    case Kind::scaled_tanh:
+      return {alpha * std::tanh(beta * x), alpha * beta / std::pow(std::cosh(beta * x), 2)};
+    case Kind::hard_sigmoid:
+      return {std::clamp(line, 0., 1.), line >= 0 && line <= 1 ? alpha : 0};
+    case Kind::elu:
+      return {x <= 0 ? alpha * std::expm1(x) : x, x > 0 ? 1 : alpha * std::exp(x)};
+    case Kind::softsign:
+      return {x / (1 + std::abs(x)), std::pow(1 + std::abs(x), -2)};
+    default:
+      return {x > 40 ? x : std::log1p(std::exp(x)), logistic};
+  }
+}
+
 }  // namespace
 
 ReferenceLayer::ReferenceLayer(const Spec& spec, const ReferenceWeights& weights,
@@ -29,8 +60,27 @@ ReferenceLayer::ReferenceLayer(const Spec& spec, const ReferenceWeights& weights
       transposed_(transposed),
       schedule_(schedule),
       reverse_(reverse),
+      activations_(spec.activations_of(spec.directions() > 1 && reverse ? 1 : 0)),
       recurrent_mask_(std::move(recurrent_mask)),
       disturbance_(disturbance) {}
+
+double ReferenceLayer::activated(int role, double value, double& slope) {
+  const GateFunction& function = activations_[role];
+  std::tie(value, slope) = evaluated(function, value);
+  value = disturbance_.rounded(value);
+  // The kernels take these two slopes from the rounded value.
+  if (function.kind == GateFunction::Kind::sigmoid) slope = value * (1 - value);
+  if (function.kind == GateFunction::Kind::tanh) slope = 1 - value * value;
+  return value;
+}
+
+double ReferenceLayer::gate(int role, int64_t row, int64_t column, double sum) {
+  const bool is_clipped = spec_.clip != 0 && std::abs(sum) > spec_.clip;
+  double& slope = slopes_[row][column];
+  gates_[row][column] = activated(role, is_clipped ? std::copysign(spec_.clip, sum) : sum, slope);
+  if (is_clipped) slope = 0;
+  return gates_[row][column];
+}
 
 bool ReferenceLayer::resets_before() const {
   return spec_.cell == Cell::gru_reset_before || spec_.cell == Cell::augru_reset_before;
@@ -61,7 +111,7 @@ ReferenceLayer::State ReferenceLayer::forward(Matrix x, State state) {
   y_ = Matrix(rows, spec_.state_width());
   cells_ = c_before_ = second_factor_ = Matrix(rows, spec_.hidden);
   h_before_ = h_dropped_ = Matrix(rows, state.h.columns);
-  gates_ = Matrix(rows, spec_.gates() * spec_.hidden);
+  gates_ = slopes_ = Matrix(rows, spec_.gates() * spec_.hidden);
   doubt_.assign(rows, 0);
   from_x_ = repeated(weights_.bias_ih, rows);
   from_h_ = repeated(weights_.bias_hh, rows);
@@ -101,20 +151,21 @@ void ReferenceLayer::lstm_step(int64_t step) {
   Matrix& unprojected = spec_.projection > 0 ? second_factor_ : y_;
   for_running(step, [&](int64_t row, int64_t) {
     for (int64_t j = 0; j < hidden; ++j) {
-      const auto sum = [&](int gate) {
-        return from_x_[row][gate * hidden + j] + from_h_[row][gate * hidden + j];
+      const auto sum = [&](int which) {
+        return from_x_[row][which * hidden + j] + from_h_[row][which * hidden + j];
       };
       // Without peepholes even an infinite c must not reach the gates.
       const auto peep = [&](int which, double c) {
         return spec_.peephole ? peephole[which][j] * c : 0;
       };
       const double c_before = c_before_[row][j];
-      const double i = gates_[row][j] = logistic(sum(0) + peep(0, c_before));
-      const double f = gates_[row][hidden + j] = logistic(sum(1) + peep(1, c_before));
-      const double g = gates_[row][2 * hidden + j] = tanh(sum(2));
+      const double i = gate(0, row, j, sum(0) + peep(0, c_before));
+      const double f = spec_.input_forget ? gates_[row][hidden + j] = 1 - i : gate(0, row, hidden + j, sum(1) + peep(1, c_before));
+      const double g = gate(1, row, 2 * hidden + j, sum(2));
       const double c = cells_[row][j] = f * c_before + i * g;
-      const double o = gates_[row][3 * hidden + j] = logistic(sum(3) + peep(2, c));
-      unprojected[row][j] = o * tanh(c);
+      const double o = gate(0, row, 3 * hidden + j, sum(3) + peep(2, c));
+      double slope = 0;
+      unprojected[row][j] = o * activated(2, c, slope);
     }
   });
   if (spec_.projection > 0) {
@@ -126,7 +177,7 @@ void ReferenceLayer::gru_step(int64_t step) {
   const int64_t hidden = spec_.hidden;
   for_running(step, [&](int64_t row, int64_t) {
     for (int64_t j = 0; j < 2 * hidden; ++j) {
-      gates_[row][j] = logistic(from_x_[row][j] + from_h_[row][j]);
+      gate(0, row, j, from_x_[row][j] + from_h_[row][j]);
     }
     for (int64_t j = 0; j < hidden; ++j) {
       second_factor_[row][j] = gates_[row][j] * h_dropped_[row][j];
@@ -141,9 +192,8 @@ void ReferenceLayer::gru_step(int64_t step) {
     for (int64_t j = 0; j < hidden; ++j) {
       const int64_t candidate = 2 * hidden + j;
       const double r = resets_before() ? 1 : gates_[row][j];
-      const double n = tanh(from_x_[row][candidate] + r * from_h_[row][candidate]);
+      const double n = gate(1, row, candidate, from_x_[row][candidate] + r * from_h_[row][candidate]);
       const double kept = (1 - schedule_.attention[row][0]) * gates_[row][hidden + j];
-      gates_[row][candidate] = n;
       y_[row][j] = kept * h_before_[row][j] + (1 - kept) * n;
     }
   });
@@ -153,20 +203,9 @@ void ReferenceLayer::rnn_step(int64_t step) {
   for_running(step, [&](int64_t row, int64_t) {
     double squares = 0;
     for (int64_t j = 0; j < spec_.hidden; ++j) {
-      const double sum = from_x_[row][j] + from_h_[row][j];
-      double& y = y_[row][j];
-      double& slope = gates_[row][j];
-      if (spec_.cell == Cell::rnn_tanh) {
-        y = tanh(sum);
-        slope = 1 - y * y;
-      } else if (spec_.cell == Cell::rnn_logistic) {
-        y = logistic(sum);
-        slope = y * (1 - y);
-      } else {
-        slope = sum > 0 ? 1.0 : spec_.leak;
-        y = disturbance_.rounded(slope * sum);
-        squares += from_x_[row][j] * from_x_[row][j] + from_h_[row][j] * from_h_[row][j];
-      }
+      y_[row][j] = gate(0, row, j, from_x_[row][j] + from_h_[row][j]);
+      if (spec_.cell != Cell::rnn_relu || spec_.is_altered()) continue;
+      squares += from_x_[row][j] * from_x_[row][j] + from_h_[row][j] * from_h_[row][j];
     }
     doubt_[row] = disturbance_.relu_band * std::sqrt(squares / static_cast<double>(spec_.hidden));
   });
@@ -179,7 +218,7 @@ bool ReferenceLayer::is_in_doubt(int64_t row, int64_t unit) const {
 void ReferenceLayer::settle_doubts(MatrixView<const double> observed_y) {
   for (int64_t row = 0; row < y_.rows; ++row) {
     for (int64_t j = 0; j < spec_.hidden; ++j) {
-      if (is_in_doubt(row, j)) gates_[row][j] = observed_y(row, j) > 0 ? 1.0 : spec_.leak;
+      if (is_in_doubt(row, j)) slopes_[row][j] = observed_y(row, j) > 0 ? 1.0 : spec_.leak;
     }
     doubt_[row] = 0;
   }
@@ -253,17 +292,19 @@ void ReferenceLayer::lstm_step_back(int64_t step, State& dstate, ReferenceWeight
       const double g = gates_[row][2 * hidden + j];
       const double o = gates_[row][3 * hidden + j];
       const double c_before = c_before_[row][j];
-      const double squashed = tanh(cells_[row][j]);
+      double squashed_slope = 0;
+      const double squashed = activated(2, cells_[row][j], squashed_slope);
+      const auto slope = [&](int which) { return slopes_[row][which * hidden + j]; };
       const double dh = dunprojected[sequence][j];
 
-      const double dsum_o = dh * squashed * o * (1 - o);
+      const double dsum_o = dh * squashed * slope(3);
       const double dc =
-          dstate.c[sequence][j] + dh * o * (1 - squashed * squashed) + dsum_o * peephole[2][j];
-      const double dsum_i = dc * g * i * (1 - i);
-      const double dsum_f = dc * c_before * f * (1 - f);
+          dstate.c[sequence][j] + dh * o * squashed_slope + dsum_o * peephole[2][j];
+      const double dsum_i = dc * (spec_.input_forget ? g - c_before : g) * slope(0);
+      const double dsum_f = dc * c_before * slope(1);
       dfrom_x_[row][j] = dsum_i;
       dfrom_x_[row][hidden + j] = dsum_f;
-      dfrom_x_[row][2 * hidden + j] = dc * i * (1 - g * g);
+      dfrom_x_[row][2 * hidden + j] = dc * i * slope(2);
       dfrom_x_[row][3 * hidden + j] = dsum_o;
       dstate.c[sequence][j] = dc * f + dsum_i * peephole[0][j] + dsum_f * peephole[1][j];
       dweights.peephole[0][j] += dsum_i * c_before;
@@ -284,9 +325,9 @@ void ReferenceLayer::gru_step_back(int64_t step, State& dstate, Matrix& dattenti
       const double z = gates_[row][update];
       const double n = gates_[row][candidate];
       const double dkept = dy_[row][j] * (h_before_[row][j] - n);
-      const double dsum_n = dy_[row][j] * (1 - unattended * z) * (1 - n * n);
+      const double dsum_n = dy_[row][j] * (1 - unattended * z) * slopes_[row][candidate];
       dattention[row][0] -= dkept * z;
-      dfrom_x_[row][update] = dfrom_h_[row][update] = dkept * unattended * z * (1 - z);
+      dfrom_x_[row][update] = dfrom_h_[row][update] = dkept * unattended * slopes_[row][update];
       dfrom_x_[row][candidate] = dsum_n;
       dfrom_h_[row][candidate] = resets_before() ? dsum_n : dsum_n * gates_[row][j];
       dstate.h[sequence][j] = dy_[row][j] * unattended * z;
@@ -303,7 +344,7 @@ void ReferenceLayer::gru_step_back(int64_t step, State& dstate, Matrix& dattenti
       const double dr = resets_before()
                             ? dfactor[sequence][j] * h_dropped_[row][j]
                             : dfrom_x_[row][2 * hidden + j] * from_h_[row][2 * hidden + j];
-      dfrom_x_[row][j] = dfrom_h_[row][j] = dr * r * (1 - r);
+      dfrom_x_[row][j] = dfrom_h_[row][j] = dr * slopes_[row][j];
       dstate.h[sequence][j] += dfactor[sequence][j] * r * recurrent_mask_[sequence][j];
     }
   });
@@ -312,7 +353,7 @@ void ReferenceLayer::gru_step_back(int64_t step, State& dstate, Matrix& dattenti
 void ReferenceLayer::rnn_step_back(int64_t step) {
   for_running(step, [&](int64_t row, int64_t) {
     for (int64_t j = 0; j < spec_.hidden; ++j) {
-      double slope = gates_[row][j];
+      double slope = slopes_[row][j];
       if (disturbance_.shake_doubtful && is_in_doubt(row, j)) {
         slope += disturbance_.dice.pick({-1.0, 1.0}) * (1 - spec_.leak);
       }

@@ -83,8 +83,9 @@ class ReferenceLayer {
   template <class Visit>
   void for_running(int64_t step, Visit visit) const;
   void apply_resets(int64_t step, State& state) const;
-  double logistic(double value) { return disturbance_.rounded(1 / (1 + std::exp(-value))); }
-  double tanh(double value) { return disturbance_.rounded(std::tanh(value)); }
+  /// Each sets `slope` to the derivative. `role` is the place among the direction's activations.
+  double activated(int role, double value, double& slope);
+  double gate(int role, int64_t row, int64_t column, double sum);
 
   void lstm_step(int64_t step);
   void gru_step(int64_t step);
@@ -101,6 +102,7 @@ class ReferenceLayer {
   const ReferenceWeights& transposed_;
   const Schedule& schedule_;
   bool reverse_;
+  std::vector<GateFunction> activations_;
   Matrix recurrent_mask_;
   Disturbance& disturbance_;
 
@@ -109,7 +111,8 @@ class ReferenceLayer {
   Matrix h_dropped_;        ///< What `weight_hh` multiplies
   Matrix second_factor_;    ///< What a step's second product multiplies: r * h, or o * tanh(c)
   Matrix from_x_, from_h_;  ///< The two products, each with its bias
-  Matrix gates_;            ///< After their activations; for a plain RNN, the slope
+  Matrix gates_;            ///< After their activations
+  Matrix slopes_;           ///< Of the gates, by their sums
   /// For each row, the magnitude below which a ReLU's input is in doubt.
   std::vector<double> doubt_;
   Matrix dfrom_x_, dfrom_h_, dy_;

@@ -74,7 +74,7 @@ HWY_INLINE void backward_vector(const BackwardRun& run,
 
 template <class Cell, int kStage>
 void backward_units(const BackwardRun& HWY_RESTRICT run) {
-  const RowLayout layout = *run.layout;  // Stores cannot alias a copy.
+  const RowLayout& layout = *run.layout;
   for (int64_t row = 0; row < run.sequences; ++row) {
     for (int64_t at = 0; at < run.units; at += kLanes) {
       backward_vector<Cell, kStage>(run, {layout, row, at});

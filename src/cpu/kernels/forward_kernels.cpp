@@ -33,7 +33,7 @@ HWY_INLINE void forward_vector(const ForwardRun& run, const StageVectors<Cell, k
 
 template <class Cell, int kStage>
 void forward_units(const ForwardRun& HWY_RESTRICT run) {
-  const RowLayout layout = *run.layout;  // Stores cannot alias a copy.
+  const RowLayout& layout = *run.layout;
   for (int64_t row = 0; row < run.sequences; ++row) {
     for (int64_t at = 0; at < run.units; at += kLanes) {
       forward_vector<Cell, kStage>(run, {layout, row, at});

@@ -51,6 +51,7 @@ std::span<const Kernels> all_kernels() {
       add_forward_kernels(target, kernels);
       add_backward_kernels(target, kernels);
       add_tiny_kernels(target, kernels);
+      add_program_kernels(target, kernels);
       add_map_kernels(target, kernels);
       if (target == Target::avx512) {
         found = with_bf16_units(kernels);

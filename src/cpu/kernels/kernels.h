@@ -115,12 +115,13 @@ struct UnitRun {
 // The states are updated in place, but for the first, which other threads may still be reading.
 struct ForwardRun : UnitRun {
   Rows projected;  // [vector, gate, lane]
-  Rows received;   // [vector, value, lane]
-  Rows sent;       // The next stage's operand; after the last stage, the new first state.
+  Rows received;   // [vector, value, lane], or after a sum [value]
+  // The next stage's operands, a plane apart; after the last stage, the new first state.
+  Rows sent;
 };
 
 struct BackwardRun : UnitRun {
-  Rows dsent;
+  Rows dsent;      // By unit, or before a sum by value.
   Rows totals;     // A plane for each constant.
   Rows gradients;  // It has no room past the last unit.
 };
@@ -192,7 +193,21 @@ struct Kernels {
   void (*draw)(uint64_t seed, uint64_t position, unsigned series, int blocks, bool gaussian,
                float* to);
 
+  // They serve the built-in cells, and the next two any other.
   std::array<CellKernels, cells::kCellCount> cells;
+  void (*interpret_forward)(const program::Compiled&, int stage, const ForwardRun&);
+  void (*interpret_backward)(const program::Compiled&, int stage, const BackwardRun&);
+  float (*sum)(const float* values, int64_t count);
+  float (*sum_squares)(const float* values, int64_t count, float centre);
+
+  void run_stage(const rondo::cells::CellType& type, int stage, const ForwardRun& run) const {
+    if (type.compiled != nullptr) return interpret_forward(*type.compiled, stage, run);
+    cells[type.index].forward[stage](run);
+  }
+  void run_stage(const rondo::cells::CellType& type, int stage, const BackwardRun& run) const {
+    if (type.compiled != nullptr) return interpret_backward(*type.compiled, stage, run);
+    cells[type.index].backward[stage](run);
+  }
 
   int panel() const { return 2 * lanes; }
   // How many vectors hold `count` values. A division would show in the time of a one-step call.
@@ -223,6 +238,7 @@ bool add_matrix_kernels(Target target, Kernels& kernels);
 bool add_forward_kernels(Target target, Kernels& kernels);
 bool add_backward_kernels(Target target, Kernels& kernels);
 bool add_tiny_kernels(Target target, Kernels& kernels);
+bool add_program_kernels(Target target, Kernels& kernels);
 bool add_map_kernels(Target target, Kernels& kernels);
 // The AVX-512 table, alone and with each kind of bf16 instructions that this processor has, best
 // first.

@@ -109,6 +109,7 @@ WeightLayout::WeightLayout(const Problem& problem)
   };
   for (int index = 0; index < cell.stages.size; ++index) {
     const cells::Stage& stage = cell.stages[index];
+    if (!cell.multiplies(index)) continue;
     stages_[index] = place({.matrix = stage.matrix,
                             .first_row = stage.first_gate * stack_.stage_width(index),
                             .gates = stage.received.size,
@@ -120,7 +121,7 @@ WeightLayout::WeightLayout(const Problem& problem)
   const int64_t common = used;
   for (const int layer : {0, 1}) {
     used = common;
-    if (pass_ == Pass::forward) {
+    if (pass_ == Pass::forward && stack_.has_input_matrix()) {
       inputs_[layer] = place({.matrix = cell.input_matrix,
                               .gates = cell.projected_gates(),
                               .units = stack_.projected_width(),
@@ -130,14 +131,15 @@ WeightLayout::WeightLayout(const Problem& problem)
   }
 }
 
-void WeightLayout::pack_constants(const Parameters& parameters, const SharedValues& shared,
+void WeightLayout::pack_constants(const Parameters& parameters, const SharedValues& shared, int64_t chain,
                                   float* planes) const {
   const cells::Declaration& cell = stack_.cell();
   for (int index = 0; index < cell.constants.size; ++index) {
     const cells::Constant& constant = cell.constants[index];
-    const bool is_number = constant.extent == cells::Extent::number;
+    const float uniform = constant.extent == cells::Extent::number ? shared.numbers[constant.terms[0].source]
+                          : constant.extent == cells::Extent::chain ? static_cast<float>(chain) : 0;
     float* const plane = planes + index * plane_;
-    std::fill_n(plane, plane_, is_number ? shared.numbers[constant.terms[0].source] : 0.F);
+    std::fill_n(plane, plane_, uniform);
     if (constant.extent != cells::Extent::units) continue;
     for (const cells::Term& term : constant.terms) {
       kernels_.add_from(offset(parameters.sources[term.source], term.gate),
@@ -151,9 +153,12 @@ void WeightLayout::pack(std::span<const Parameters> parameters, const SharedValu
   parallel(threads, bytes() / kBytesPerThread, [&](int member, int members) {
     for (int index = 0; index < std::ssize(parameters); ++index) {
       char* const start = static_cast<char*>(memory) + bytes_before(index);
-      if (member == 0) pack_constants(parameters[index], shared, reinterpret_cast<float*>(start));
+      if (member == 0) {
+pack_constants(parameters[index], shared, index % stack_.chains(), reinterpret_cast<float*>(start));
+}
       if (!packing_.has_matrices) continue;
       const auto pack_matrix = [&](const MatrixLayout& layout) {
+        if (layout.gates == 0) return;
         const Matrix matrix{layout, layout.source_in(parameters[index]), start + layout.at,
                             packing_};
         (pass_ == Pass::forward ? pack_forward : pack_backward)(kernels_, matrix, member, members);

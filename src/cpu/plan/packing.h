@@ -48,13 +48,13 @@ class WeightLayout {
   int64_t plane() const { return plane_; }
   const MatrixLayout& stage(int index) const { return stages_[index]; }
   const MatrixLayout& input(int segment) const {
-    return inputs_[segment < stack_.directions() ? 0 : 1];
+    return inputs_[segment < stack_.chains() ? 0 : 1];
   }
   int64_t bytes_before(int64_t segment) const {
-    const int64_t of_first_layer = std::min(segment, stack_.directions());
+    const int64_t of_first_layer = std::min(segment, stack_.chains());
     return of_first_layer * segment_bytes_[0] + (segment - of_first_layer) * segment_bytes_[1];
   }
-  int64_t bytes() const { return bytes_before(stack_.layers * stack_.directions()); }
+  int64_t bytes() const { return bytes_before(stack_.layers * stack_.chains()); }
 
   void pack(std::span<const Parameters> parameters, const SharedValues& shared, void* memory,
             int threads) const;
@@ -80,7 +80,7 @@ class WeightLayout {
                            int gates) const;
 
  private:
-  void pack_constants(const Parameters& parameters, const SharedValues& shared,
+  void pack_constants(const Parameters& parameters, const SharedValues& shared, int64_t chain,
                       float* planes) const;
 
   const Kernels& kernels_;

@@ -69,8 +69,8 @@ void predict(const Problem& problem, const Load& load, Split& split) {
   for (int stage = 0; stage < cell.stages.size; ++stage) {
     const int64_t gates = cell.stages[stage].received.size;
     const double columns = units_of(stack.stage_width(stage)) * static_cast<double>(gates);
-    recurrent += columns * static_cast<double>(stack.operand_width(stage));
-    finished += rows * columns;
+    if (cell.multiplies(stage)) recurrent += columns * static_cast<double>(stack.operand_width(stage));
+    finished += rows * std::max(columns, units_of(stack.stage_width(stage)));
     fetched += rows * static_cast<double>(problem.pass == Pass::forward
                                               ? stack.operand_width(stage)
                                               : gates * stack.stage_width(stage));
@@ -135,7 +135,7 @@ void for_each_split(const Problem& problem, const Load& load, const Visit& visit
 int64_t steps_between_interruptions(const Problem& problem) {
   const StackShape& stack = problem.stack;
   const auto width = static_cast<double>(stack.cell_shape().widest());
-  const double weights = width * stack.cell().projected_gates() *
+  const double weights = width * std::max(stack.cell().projected_gates(), stack.cell().stages.size) *
                          (width + static_cast<double>(stack.widest_input())) *
                          static_cast<double>(streams_chunks(problem) ? stack.layers : 2);
   // With few sequences, reading the weights takes as long as about eight would.
@@ -189,7 +189,7 @@ Schedule best_schedule(const Problem& problem) {
                                      steps_between_interruptions(problem)),
                             streams_chunks(problem) ? LayerOrder::fused : LayerOrder::in_turn};
   const int layers = static_cast<int>(stack.layers);
-  if (problem.threads == 1 || layers == 1 || layers > kMaxSegments || stack.directions() > 1 ||
+  if (problem.threads == 1 || layers == 1 || layers > kMaxSegments || stack.chains() > 1 ||
       steps < 32) {
     return sequential;
   }

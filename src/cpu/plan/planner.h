@@ -47,7 +47,8 @@ Load load_of(const Problem& problem, const Schedule& schedule, int64_t segments)
 constexpr int64_t kTinyWidth = 64;
 
 inline bool is_tiny(const Problem& problem) {
-  return problem.pass == Pass::forward && problem.batch == 1 && has_tiny_kernel(problem.cell()) &&
+  return problem.pass == Pass::forward && problem.batch == 1 &&
+         problem.stack.type->compiled == nullptr && has_tiny_kernel(problem.cell()) &&
          problem.stack.projected_width() <= kTinyWidth;
 }
 

@@ -44,7 +44,8 @@ class BackwardWorker : SegmentWorker {
           (flags & kActive) != 0 ? differentiate(step, stage, run) : skip(step, stage, run);
         });
         member_.wait();
-        multiply(step, stage);
+        if (cell_.multiplies(stage)) multiply(step, stage);
+        if (cell_.sums(stage)) sum_gradients(step, stage);
       }
       for (int64_t s = 0; flags_.data != nullptr && s < count_; ++s) {
         if ((flags_at(step, s) & kReset) == 0) continue;
@@ -130,7 +131,17 @@ class BackwardWorker : SegmentWorker {
     run.dsent = own(scratch_.dsent).from(s);
     run.totals = own(scratch_.totals).from(s);
     run.gradients = rows_at(segment_.gradients, step, first_ + s).from(0, units.begin);
-    kernels_.cells[setting_.problem.stack.type->index].backward[stage](run);
+    kernels_.run_stage(*setting_.problem.stack.type, stage, run);
+  }
+
+  void sum_gradients(int64_t step, int stage) const {
+    const Rows gradients = rows_at(segment_.gradients, step, first_);
+    for (int64_t s = 0; s < count_; ++s) {
+      for (int i = 0; i < cell_.operands(stage); ++i) {
+        const int at = setting_.row.gradient[cell_.stages[stage].received[i]];
+        own(scratch_.dsent)[s][i] = kernels_.sum(gradients[s] + at, setting_.problem.stack.stage_width(stage));
+      }
+    }
   }
 
   // The first stage's product adds to the first state's gradient. A later one's is the gradient of

@@ -50,7 +50,9 @@ class ForwardWorker : SegmentWorker {
       for (int stage = 0; stage < setting.cell.stages.size; ++stage) {
         columns = std::max(columns, padded_units(stack.stage_width(stage)) *
                                         setting.cell.stages[stage].received.size);
-        if (stage > 0) operands[stage] = team.take(sequences, stack.operand_width(stage));
+        if (stage == 0) continue;
+        const int64_t earlier_planes = std::max(setting.cell.operands(stage) - 1, 0);
+        operands[stage] = team.take(sequences, earlier_planes * setting.weights.plane() + stack.operand_width(stage));
       }
       for (int i = 0; i < setting.cell.saved.size; ++i) {
         passes_saved_on |= !setting.problem.train && setting.cell.outlives_stage(i);
@@ -153,7 +155,8 @@ class ForwardWorker : SegmentWorker {
     if (!turned_) project(steps, false);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       for (int stage = 0; stage < cell_.stages.size; ++stage) {
-        multiply_operand(step, stage);
+        if (cell_.multiplies(stage)) multiply_operand(step, stage);
+        if (cell_.sums(stage)) sum_operands(step, stage);
         if (turned_ && step == steps.begin && stage == 0) project(steps, true);
         const Rows projected = own(scratch_.projected).from((step - steps.begin) * count_);
         for_each_alike(step,
@@ -210,6 +213,7 @@ class ForwardWorker : SegmentWorker {
   }
 
   void project(Range steps, bool backwards) const {
+    if (cell_.input_matrix == cells::kNone) return;
     const Rows x = inputs_of(steps);
     Product product = input_product();
     product.a = x.data;
@@ -238,6 +242,20 @@ class ForwardWorker : SegmentWorker {
     product.backwards = (step % 2 != 0) != turned_;
     if (stage == 0 && member_.members == 1) product.soon = tape_at(segment_, step);
     multiply(setting_.weights.stage(stage), stage_units(stage), product);
+  }
+
+  // Every member sums all units, which costs less than a second wait.
+  void sum_operands(int64_t step, int stage) const {
+    const int64_t units = setting_.problem.stack.operand_width(stage);
+    const int64_t plane = setting_.weights.plane();
+    for (int64_t s = 0; s < count_; ++s) {
+      const float* const values = operand(step, stage)[s];
+      float* const sums = own(scratch_.received)[s];
+      for (int i = 0; i < cell_.operands(stage); ++i) sums[i] = kernels_.sum(values + i * plane, units);
+      for (int i = 0; i < 2 * cell_.stages[stage].spreads; i += 2) {
+        sums[i + 1] += kernels_.sum_squares(values + i * plane, units, sums[i] / static_cast<float>(units));
+      }
+    }
   }
 
   // The kernel writes an output where it belongs if that is contiguous f32, and else into scratch.
@@ -281,7 +299,7 @@ class ForwardWorker : SegmentWorker {
       }
     }
     if ((flags & kActive) == 0) return skip(run, stage, rows_of);
-    kernels_.cells[setting_.problem.stack.type->index].forward[stage](run);
+    kernels_.run_stage(*setting_.problem.stack.type, stage, run);
     convert_outputs(run, stage, rows_of);
   }
 
@@ -295,8 +313,8 @@ class ForwardWorker : SegmentWorker {
                          in_whole_vectors(units), to);
     };
     copy(last ? run.states[0] : zeros(), run.sent);
-    if (setting_.problem.train) {
-      copy(zeros(), run.tape.from(0, setting_.row.operand[last ? 0 : stage + 1]));
+    if (const int next = last ? 0 : stage + 1; setting_.problem.train && cell_.multiplies(next)) {
+      copy(zeros(), run.tape.from(0, setting_.row.operand[next]));
     }
     for (int i = 0; i < cell_.outputs.size; ++i) {
       if (cell_.outputs[i].stage != stage) continue;

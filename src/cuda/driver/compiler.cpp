@@ -30,12 +30,12 @@ std::shared_ptr<void> wait_for_claim(const CacheEntry& entry) {
 std::string KernelSource::text() const {
   return fmt::format(
       "#include \"cuda/kernels/{}\"\n"
-      "using namespace rondo;\n"
+      "{}using namespace rondo;\n"
       "using namespace rondo::cuda;\n"
       "struct Config {{\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, 1)\n"
       "{}(const __grid_constant__ {} arguments) {{ {}<Config>(arguments); }}\n",
-      header, config, threads, name, arguments, function);
+      header, definitions, config, threads, name, arguments, function);
 }
 
 int architecture_number(const std::string& architecture) {

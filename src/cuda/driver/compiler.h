@@ -18,6 +18,7 @@ struct KernelSource {
   int threads = 0;
   // Some instructions exist on one architecture alone, and need a target such as sm_90a.
   bool uses_own_instructions = false;
+  std::string definitions{};  // Of any type that the headers lack.
 
   std::string text() const;
 };

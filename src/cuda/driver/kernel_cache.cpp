@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/hash.h"
 #include "base/system.h"
 #include "cuda/backend.h"
 #include "cuda/driver/compiler.h"
@@ -19,12 +20,6 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kLargestEntryBytes = int64_t{64} << 20;
 constexpr uint32_t kDefaultLimitMegabytes = 1024;
-
-// This is FNV-1a. It need only guard against accidents, since an entry also holds its whole key.
-uint64_t hash_of(std::string_view bytes, uint64_t hash = 0xCBF29CE484222325) {
-  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001B3;
-  return hash;
-}
 
 uint64_t hash_of_headers() {
   static const uint64_t hash = [] {

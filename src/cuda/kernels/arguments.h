@@ -58,7 +58,8 @@ struct SegmentSizes {
   int steps = 0;
   int batch = 0;
   int input = 0;
-  int adds_to_totals = 0;
+  short chain = 0;
+  short adds_to_totals = 0;
 };
 
 // For the kernels that keep their weights on the chip.
@@ -70,6 +71,7 @@ struct ResidentLaunch {
 
 // The stepwise tier runs one stage a launch: the start of a segment, or a stage of a step.
 constexpr int kStartStage = -1;
+constexpr int kFirstSumStage = cells::kMaxStages;  // From here, it is the sum before that stage.
 constexpr int kStepThreads = 128;
 constexpr int kStepItems = 4;
 

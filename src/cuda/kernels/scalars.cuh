@@ -3,6 +3,7 @@
 
 #include "base/view.h"
 #include "cells/built_in.h"
+#include "cuda/kernels/functions.cuh"
 
 #define RONDO_CELL __forceinline__
 
@@ -165,7 +166,7 @@ struct Either {
 // Both activations are accurate relative to their own value. Without `kExact`, tanh is the
 // hardware's, whose 11 bits match those of f16 and TF32.
 template <bool kExact>
-struct Math {
+struct Math : Functions<kExact> {
   static __forceinline__ float constant(float value) { return value; }
   static __forceinline__ float if_positive(float test, float yes, float no) {
     return test > 0 ? yes : no;

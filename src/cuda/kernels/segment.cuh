@@ -46,7 +46,13 @@ class Segment {
   __forceinline__ int batch() const { return sizes_.batch; }
   __forceinline__ int input_width() const { return sizes_.input; }
   __forceinline__ bool adds_to_totals() const { return sizes_.adds_to_totals != 0; }
-  __forceinline__ float number(int index) const { return numbers_[index]; }
+  // A constant that is the same for all units.
+  template <int kIndex>
+  __forceinline__ float uniform() const {
+    constexpr cells::Constant kConstant = K::kCell.constants[kIndex];
+    constexpr int kNumber = kConstant.terms[0].source;
+    return kConstant.extent == cells::Extent::number ? numbers_[kNumber] : sizes_.chain;
+  }
 
   __forceinline__ const View& matrix(int index) const { return views_[kSlots.matrices + index]; }
   __forceinline__ const View& input_matrix() const { return matrix(kInputMatrix); }

@@ -1,9 +1,8 @@
 // One stage of one step of any cell, between two library products. It serves any size.
 //
 // Owns:      A thread owns one unit of a few sequences, for one launch.
-// Per step:  Each stage's launch takes up the product before it, and writes the operand of the
-// next.
-//            The states wait in global memory, as f32.
+// Per step:  Each stage's launch takes up the exchange before it, and writes the operands of the
+//            next. A sum is a launch of its own. The states wait in global memory, as f32.
 // Progress:  No thread waits for another.
 #pragma once
 
@@ -40,16 +39,20 @@ struct StepThread {
   __forceinline__ float& carried(int plane, Sequence s) const {
     return launch.carried[(static_cast<long long>(plane) * batch + s.index) * kWidest + unit()];
   }
-  template <class T, int kWidth>
-  __forceinline__ float sum(Sequence s, int gate) const {
+  // Value `index` of what a stage's exchange gave, where this thread's units are `kWidth` wide.
+  template <class T, int kStage, int kWidth>
+  __forceinline__ float result(Sequence s, int index) const {
+    if constexpr (K::kCell.sums(kStage)) return *element_at<float>(launch.sums, 0, s.index, index);
+    if constexpr (!K::kCell.multiplies(kStage)) return 0;
     const T* row = element_at<T>(launch.sums, 0, s.index, 0);
-    return unit() < kWidth ? load(row + gate * kWidth + unit()) : 0;
+    return unit() < kWidth ? load(row + index * kWidth + unit()) : 0;
   }
-  template <int kWidth>
-  __forceinline__ void feed(Sequence s, int gate, float value) const {
-    using Element = typename K::Element;
-    if (unit() >= kWidth) return;
-    store(element_at<Element>(launch.operand, 0, s.index, 0) + gate * kWidth + unit(), value);
+  template <int kStage, int kWidth>
+  __forceinline__ void feed(Sequence s, int index, float value) const {
+    using T = typename Choose<K::kCell.sums(kStage), float, typename K::Element>::Type;
+    constexpr bool kExchanges = K::kCell.operands(kStage) > 0;
+    if (!kExchanges || unit() >= kWidth) return;
+    store(element_at<T>(launch.operand, 0, s.index, 0) + index * kWidth + unit(), value);
   }
   // Calls `run.operator()<kStage>()` for the launch's stage.
   template <class Run>
@@ -59,6 +62,39 @@ struct StepThread {
     });
   }
 };
+
+// A warp sums the shares of one sequence. Returns false if the launch has another job.
+template <class K>
+__forceinline__ bool sum_shares(const StepLaunch& launch, int batch) {
+  if constexpr (K::kCell.count_stages(cells::Exchange::sum) == 0) return false;
+  const int sequence = static_cast<int>(StepThread<K>::index() / 32);
+  for_each_index<K::kLastStage + 1>([&]<int kStage>() {
+    if constexpr (K::kCell.sums(kStage)) {
+      constexpr bool kBackward = K::kTiling.backward;
+      constexpr int kUnits = kBackward ? K::stage_width(kStage) : K::operand_width(kStage);
+      constexpr int kValues = K::kCell.operands(kStage);
+      constexpr int kSpreads = kBackward ? 0 : K::kCell.stages[kStage].spreads;
+      if (launch.stage != kFirstSumStage + kStage || sequence >= batch) return;
+      const auto sum_of = [&](int index, const auto& term) {
+        const float* shares = element_at<float>(launch.operand, 0, sequence, index * kUnits);
+        float sum = 0;
+        for (int unit = threadIdx.x % 32; unit < kUnits; unit += 32) sum += term(shares[unit]);
+        for (int distance = 1; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+        return sum;
+      };
+      float sum = 0;
+      for (int i = 0; i < kValues; ++i) {
+        const float mean = sum / kUnits;
+        sum = sum_of(i, [](float share) { return share; });
+        if (i < 2 * kSpreads && i % 2 != 0) {
+          sum += sum_of(i - 1, [mean](float share) { return (share - mean) * (share - mean); });
+        }
+        *element_at<float>(launch.sums, 0, sequence, i) = sum;
+      }
+    }
+  });
+  return launch.stage >= kFirstSumStage;
+}
 
 template <class K, int kStage>
 __forceinline__ void forward_item(const Segment<K>& segment, const StepThread<K>& thread,
@@ -84,9 +120,13 @@ __forceinline__ void forward_item(const Segment<K>& segment, const StepThread<K>
   });
   const float sent = unit.template finish<kStage>(
       carried, values, inputs,
-      [&](int gate) { return thread.template sum<Element, kWidth>(s, gate); },
+      [&](int gate) { return thread.template result<Element, kStage, kWidth>(s, gate); },
       [&](int gate) { return decode<Element>(inputs.projected[gate]); });
-  thread.template feed<kWidth>(s, 0, sent);
+  constexpr int kNext = kStage == K::kLastStage ? 0 : kStage + 1;
+  for_each_index<K::kCell.operands(kNext)>([&]<int kI>() {
+    constexpr bool kSums = K::kCell.sums(kNext);
+    thread.template feed<kNext, kWidth>(s, kI, kSums ? values.unit.sent[kI] : sent);
+  });
   unit.template record<kStage>(values, s);
   for_each_index<K::kCell.saved.size>([&]<int kI>() {
     if constexpr (K::kCell.saved[kI].stage == kStage && K::kCell.outlives_stage(kI)) {
@@ -105,6 +145,7 @@ template <class Config, class Arguments>
 __forceinline__ void forward_stage(const Arguments& arguments) {
   using K = CellTraits<Config>;
   const Segment<K> segment(arguments, 0);
+  if (sum_shares<K>(arguments.launch, segment.batch())) return;
   const StepThread<K> thread{arguments.launch, segment.batch()};
   const ForwardUnit<K> unit(segment, thread.place(), arguments.launch.step);
 #pragma unroll
@@ -115,7 +156,7 @@ __forceinline__ void forward_stage(const Arguments& arguments) {
       const auto carried = unit.first_state(s);
       for_each_index<StepThread<K>::kStates>(
           [&]<int kI>() { thread.carried(kI, s) = carried.state[kI]; });
-      thread.template feed<K::operand_width(0)>(s, 0, unit.fed(carried));
+      thread.template feed<0, K::operand_width(0)>(s, 0, unit.fed(carried));
     } else {
       thread.run_stage([&]<int kStage>() { forward_item<K, kStage>(segment, thread, unit, s); });
     }
@@ -131,10 +172,10 @@ __forceinline__ void backward_item(const StepThread<K>& thread, BackwardUnit<K>&
   typename Unit::Values values;
   unit.fetch(inputs, s);
   unit.template reload_later_gradients<kStage>(values, s);
-  const float dsent = kStage < K::kLastStage ? thread.template sum<float, kWidth>(s, 0) : 0;
+  const auto dsent = [&](int index) { return thread.template result<float, kStage + 1, kWidth>(s, index); };
   unit.template differentiate<kStage>(carried, values, inputs, dsent, s);
   Unit::template for_each_dreceived<kStage>(
-      values, [&](int gate, float value) { thread.template feed<kWidth>(s, gate, value); });
+      values, [&](int gate, float value) { thread.template feed<kStage, kWidth>(s, gate, value); });
   unit.template record<kStage>(values, s);
 }
 
@@ -146,6 +187,7 @@ __forceinline__ void backward_stage(const Arguments& arguments) {
   using Unit = BackwardUnit<K>;
   constexpr int kStates = StepThread<K>::kStates;
   const Segment<K> segment(arguments, 0);
+  if (sum_shares<K>(arguments.launch, segment.batch())) return;
   const StepThread<K> thread{arguments.launch, segment.batch()};
   const int step = arguments.launch.step;
   const bool starts_step = arguments.launch.stage == K::kLastStage;
@@ -166,7 +208,7 @@ __forceinline__ void backward_stage(const Arguments& arguments) {
       const bool reset =
           K::kMasked &&
           (*element_at<unsigned char>(segment.flags(), step - 1, s.index, 0) & kReset) != 0;
-      Unit::absorb(carried, thread.template sum<float, K::operand_width(0)>(s, 0), reset);
+      Unit::absorb(carried, thread.template result<float, 0, K::operand_width(0)>(s, 0), reset);
     }
     if (step == segment.steps()) {
       unit.store_state(s, carried);

@@ -67,4 +67,9 @@ struct Tiling {
   TeamTiling team = {};
 };
 
+// Several blocks that do not talk to each other can run one step of a cell that has an exchange.
+constexpr bool runs_one_step(const cells::Declaration& cell, const Tiling& tiling) {
+  return tiling.tier == Tier::block && tiling.blocks > 1 && cell.has_exchange();
+}
+
 }  // namespace rondo::cuda

@@ -19,7 +19,7 @@ std::string problem_text(const Task& task, const Gpu& gpu, const GpuLimits& limi
       task.backward ? "backward"
       : task.train  ? "train"
                     : "infer",
-      task.first_input, task.projected_width(), task.operand_width(0), task.layers, task.directions,
+      task.first_input, task.projected_width(), task.operand_width(0), task.layers, task.chains,
       task.batch, task.steps,
       task.input != task.first_input ? fmt::format(" widest={}", task.input) : "",
       task.masked ? " masked" : "");

@@ -24,7 +24,7 @@ int64_t count_windows(const Setting& setting) {
   const int64_t bytes = layers * problem.steps * problem.batch *
                         (forward ? setting.row.projected : setting.row.gradients) *
                         size_of(problem.dtype);
-  if (problem.stack.directions() > 1 || bytes < kSmallBytes) return 1;
+  if (problem.stack.chains() > 1 || bytes < kSmallBytes) return 1;
   // Backward also needs room to sum the weights' gradients.
   const int64_t wanted = ceil_div(bytes * (forward ? 4 : 8), TapeLayout(problem).bytes);
   return std::max<int64_t>(std::min(wanted, problem.steps / kShortestWindow),
@@ -34,7 +34,7 @@ int64_t count_windows(const Setting& setting) {
 Schedule schedule_of(const Setting& setting) {
   const Problem& problem = setting.problem;
   const bool backward = problem.pass == Pass::backward;
-  const bool projects = !backward && setting.tiling().input == 0;
+  const bool projects = !backward && setting.tiling().input == 0 && problem.stack.has_input_matrix();
   int64_t steps = kLongestChunk;
   if (projects) {
     const int64_t step_bytes = problem.batch * setting.row.projected * size_of(problem.dtype);
@@ -70,11 +70,19 @@ class GpuPlan final : public RecurrencePlan {
   template <class SegmentType>
   void run_tier(Call& call, const SharedValues& shared, std::span<SegmentType> wavefront) const {
     if (!call.arena.measuring()) setting_.gpu.raise_timeout();
-    const Arena::Scope scope(call.arena);
     const Tier tier = setting_.tiling().tier;
-    if (is_resident(tier)) return run_resident(call, setting_, shared, wavefront);
-    if (tier == Tier::tiled) return run_tiled(call, setting_, shared, wavefront);
-    for (SegmentType& segment : wavefront) run_stepwise(call, setting_, shared, segment);
+    const size_t together = setting_.tiling().segments;
+    for (size_t first = 0; first < wavefront.size(); first += together) {
+      const Arena::Scope scope(call.arena);
+      const auto some = wavefront.subspan(first, std::min(together, wavefront.size() - first));
+      if (is_resident(tier)) {
+        run_resident(call, setting_, shared, some);
+      } else if (tier == Tier::tiled) {
+        run_tiled(call, setting_, shared, some);
+      } else {
+        run_stepwise(call, setting_, shared, some[0]);
+      }
+    }
   }
 
   Setting setting_;

@@ -38,6 +38,7 @@ void launch_segments(Call& call, const Setting& setting, const SharedValues& sha
   for (const SegmentType& segment : segments) {
     batch = std::max(batch, segment.batch);
     for (int stage = 0; stage < stack.cell().stages.size; ++stage) {
+      if (!stack.cell().multiplies(stage)) continue;
       alignment.weights &= is_dense(segment.parameters->matrices[stack.cell().stages[stage].matrix],
                                     stack.operand_width(stage));
     }
@@ -56,9 +57,9 @@ void launch_segments(Call& call, const Setting& setting, const SharedValues& sha
   Gpu& gpu = setting.gpu;
   Handle kernel = setting.kernel(alignment);
   // A kernel may load its weights early only behind rondo's own work, which never writes them.
-  const int64_t layer = segments[0].index / stack.directions();
+  const int64_t layer = segments[0].index / stack.chains();
   const bool follows_own_work =
-      tiling.backward ? layer < stack.layers - 1 : layer > 0 || tiling.input == 0;
+      tiling.backward ? layer < stack.layers - 1 : layer > 0 || (tiling.input == 0 && stack.has_input_matrix());
   SegmentArguments<ResidentLaunch> arguments;
   arguments.launch = {.mailbox = mailbox, .timed_out = gpu.timeout_flag()};
   setting.fill(arguments, shared, segments);
@@ -84,10 +85,10 @@ void run_resident(Call& call, const Setting& setting, const SharedValues& shared
   const Tiling& tiling = setting.tiling();
   // Starting from what every layer has lets them all share one kernel.
   Alignment alignment = usual_alignment(setting.problem);
+  const cells::Declaration& cell = setting.problem.cell();
   for (ForwardSegment& segment : segments) {
-    alignment.input &= is_aligned(segment.parameters->matrices[setting.problem.cell().input_matrix],
-                                  segment.input);
-    if (tiling.tier == Tier::block && tiling.blocks > 1) keep_first_state(call, setting, segment);
+    alignment.input &= tiling.input > 0 && is_aligned(segment.parameters->matrices[cell.input_matrix], segment.input);
+    if (runs_one_step(cell, tiling)) keep_first_state(call, setting, segment);
     tiling.input > 0 ? align_input(call, segment) : project_input(call, setting, segment);
   }
   launch_segments(call, setting, shared, segments, alignment);

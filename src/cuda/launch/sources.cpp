@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "cuda/kernels/arguments.h"
-
 #include "base/text.h"
+#include "cuda/kernels/arguments.h"
+#include "program/compiled.h"
 
 namespace rondo::cuda {
 namespace {
@@ -57,7 +57,8 @@ KernelSource cell_source(const Task& task, const Tiling& tiling, const char* lau
               task.cell_name(), type_name(dtype_of(task.precision)), joined(widths, ", "),
               tiling_text(tiling), task.precision == Precision::f32, task.train, task.masked,
               task.operand_masks, task.more_outputs),
-          .threads = tiling.warps * 32};
+          .threads = tiling.warps * 32,
+          .definitions = task.type->compiled != nullptr ? task.type->compiled->source : ""};
 }
 
 }  // namespace

@@ -20,6 +20,12 @@ class StepLauncher {
     for (int index = 0; index < cell.stages.size; ++index) {
       const cells::Stage& stage = cell.stages[index];
       const int64_t rows = stage.received.size * stack.stage_width(index);
+      if (cell.sums(index)) {
+        const int64_t shares = backward ? rows : stage.received.size * stack.operand_width(index);
+        products_[index].a = take_contiguous(call, {segment.batch, shares}, DType::f32);
+        products_[index].c = take_contiguous(call, {segment.batch, cells::kMaxSums}, DType::f32);
+      }
+      if (!cell.multiplies(index)) continue;
       const int64_t depth = stack.operand_width(index);
       const View source = offset(segment.parameters->matrices[stage.matrix], 0,
                                  stage.first_gate * stack.stage_width(index));
@@ -43,26 +49,33 @@ class StepLauncher {
     blocks_ = ceil_div(ceil_div(segment.batch, setting.tiling().tile) * widest, kStepThreads);
   }
 
-  void multiply(int stage) { product(call_, products_[stage]); }
+  void exchange(int stage) {
+    const cells::Declaration& cell = setting_.problem.cell();
+    if (cell.multiplies(stage)) product(call_, products_[stage]);
+    if (!cell.sums(stage)) return;
+    launch(0, kFirstSumStage + stage, stage, stage, ceil_div(arguments_.sizes[0].batch, kStepThreads / 32));
+  }
 
   // Takes up the product of stage `from`, and writes the operand of stage `to`.
-  void run_stage(int step, int stage, int from, int to) {
-    if (call_.arena.measuring()) return;
-    arguments_.launch.step = step;
-    arguments_.launch.stage = stage;
-    arguments_.launch.sums = view_of(products_[from].c);
-    arguments_.launch.operand = view_of(products_[to].a);
-    setting_.gpu.launch(setting_.kernel({}), {.blocks = blocks_, .threads = kStepThreads},
-                        &arguments_, call_.stream);
-  }
+  void run_stage(int step, int stage, int from, int to) { launch(step, stage, from, to, blocks_); }
 
   // One step measures as much scratch as all.
   int steps() const { return call_.arena.measuring() ? 1 : arguments_.sizes[0].steps; }
 
  private:
+  void launch(int step, int stage, int from, int to, int64_t blocks) {
+    if (call_.arena.measuring()) return;
+    arguments_.launch.step = step;
+    arguments_.launch.stage = stage;
+    arguments_.launch.sums = view_of(products_[from].c);
+    arguments_.launch.operand = view_of(products_[to].a);
+    setting_.gpu.launch(setting_.kernel({}), {.blocks = blocks, .threads = kStepThreads},
+                        &arguments_, call_.stream);
+  }
+
   Call& call_;
   const Setting& setting_;
-  std::array<Gemm, cells::kMaxStages> products_;
+  std::array<Gemm, cells::kMaxStages> products_;  // A sum uses only `a` and `c`.
   SegmentArguments<StepLaunch> arguments_;
   int64_t blocks_ = 0;
 };
@@ -78,7 +91,7 @@ void run_stepwise(Call& call, const Setting& setting, const SharedValues& shared
   launcher.run_stage(0, kStartStage, 0, 0);
   for (int step = 0; step < launcher.steps(); ++step) {
     for (int stage = 0; stage < stages; ++stage) {
-      launcher.multiply(stage);
+      launcher.exchange(stage);
       launcher.run_stage(step, stage, stage, (stage + 1) % stages);
     }
   }
@@ -92,7 +105,7 @@ void run_stepwise(Call& call, const Setting& setting, const SharedValues& shared
   for (int step = 0; step < launcher.steps(); ++step) {
     for (int stage = stages - 1; stage >= 0; --stage) {
       launcher.run_stage(step, stage, (stage + 1) % stages, stage);
-      launcher.multiply(stage);
+      launcher.exchange(stage);
     }
   }
   launcher.run_stage(segment.steps, stages - 1, 0, 0);

@@ -10,7 +10,7 @@ namespace {
 void put_common(const Setting& setting, const Segment& segment, SegmentSizes& sizes, View* views) {
   const ViewSlots& slots = setting.slots;
   const cells::Declaration& cell = setting.problem.cell();
-  sizes = {.steps = segment.steps, .batch = segment.batch, .input = segment.input};
+  sizes = {.steps = segment.steps, .batch = segment.batch, .input = segment.input, .chain = static_cast<short>(segment.chain)};
   std::ranges::copy(segment.parameters->matrices, views + slots.matrices);
   std::ranges::copy(segment.parameters->sources, views + slots.sources);
   for (const cells::Stage& stage : cell.stages) {
@@ -59,6 +59,7 @@ void align_input(Call& call, ForwardSegment& segment) {
 }
 
 void project_input(Call& call, const Setting& setting, ForwardSegment& segment) {
+  if (!setting.problem.stack.has_input_matrix()) return;
   // In the order of time, the steps are usually one matrix.
   const auto turned = [&](const View& view) {
     return segment.reverse ? reversed(view, segment.steps) : view;

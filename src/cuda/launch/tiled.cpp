@@ -168,29 +168,16 @@ class TiledRun {
   View aligned_x_;
 };
 
-template <class SegmentType>
-void run_wavefront(Call& call, const Setting& setting, const SharedValues& shared,
-                   std::span<SegmentType> segments) {
-  const Segment& first = segments.front();
-  const Segment& last = segments.back();
-  const bool alike = first.steps == last.steps && first.batch == last.batch;
-  const size_t together = alike ? segments.size() : 1;
-  for (size_t i = 0; i < segments.size(); i += together) {
-    const Arena::Scope scope(call.arena);
-    TiledRun(call, setting, segments[i]).run(shared, segments.subspan(i, together));
-  }
-}
-
 }  // namespace
 
 void run_tiled(Call& call, const Setting& setting, const SharedValues& shared,
                std::span<ForwardSegment> segments) {
-  run_wavefront(call, setting, shared, segments);
+  TiledRun(call, setting, segments[0]).run(shared, segments);
 }
 
 void run_tiled(Call& call, const Setting& setting, const SharedValues& shared,
                std::span<BackwardSegment> segments) {
-  run_wavefront(call, setting, shared, segments);
+  TiledRun(call, setting, segments[0]).run(shared, segments);
 }
 
 }  // namespace rondo::cuda

@@ -100,6 +100,19 @@ void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometr
   }
 }
 
+void count_sums(const Tiling& tiling, const Geometry& g, const SumGeometry& s, Counts& step) {
+  (tiling.tier == Tier::block ? step.block_step : tiling.tier == Tier::cluster ? step.cluster_step : step.grid_step) += 1;
+  if (tiling.tier == Tier::cluster) {
+    step.cluster_peers += tiling.blocks;
+    step.cluster_kilobytes += s.slot_bytes / 1024.;
+  }
+  if (tiling.tier == Tier::grid) {
+    step.polls += g.items * ceil_div(s.parts, s.readers * kPartsAtOnce) - 1;
+    step.grid_peers += tiling.blocks;
+  }
+  step.sum_reads += 4. * g.items * per_scheduler(g.unit_warps) * ceil_div(s.parts, s.readers);
+}
+
 Counts count_step(const Task& task, const GpuLimits& limits, const Placed& placed,
                   double resident_blocks) {
   const Tiling& tiling = placed.tiling;
@@ -120,6 +133,13 @@ Counts count_step(const Task& task, const GpuLimits& limits, const Placed& place
       step.busy_unit_warps += g.items * unit_accesses(task, tiling.input > 0);
     step.crowded_scheduler += per_scheduler(g.unit_warps) - 1;
   }
+  for (int stage = 0; stage < task.cell().stages.size; ++stage) {
+    if (task.cell().multiplies(stage)) continue;
+    if (task.cell().sums(stage)) count_sums(tiling, g, g.sum[stage], step);
+    step.items += g.items - 1;
+    step.crowded_scheduler += per_scheduler(g.unit_warps) - 1;
+  }
+  if (!task.cell().has_exchange()) step.block_step += 1;
   // Runs of units that are not whole slices travel in short pieces.
   const int units = g.units[task.cell().projected_width()];
   step.ragged_steps =
@@ -139,8 +159,9 @@ void count_library(const Task& task, const GpuLimits& limits, double calls, doub
 
 void count_projection(const Task& task, const GpuLimits& limits, double steps, double launches,
                       Counts& counts) {
+  if (task.cell().input_matrix == cells::kNone) return;
   const double columns = task.cell().projected_gates() * task.projected_width(),
-               calls = launches * task.directions;
+               calls = launches * task.chains;
   count_library(task, limits, calls, steps * task.batch, task.first_input, columns, counts);
   count_library(task, limits, calls * (task.layers - 1), steps * task.batch, task.input, columns,
                 counts);
@@ -166,7 +187,7 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
   const bool folded = tiling.input > 0;
   const double steps = overlap_steps > 0 ? overlap_steps : task.steps;
   const double chunks = std::ceil(task.steps / steps);
-  const double wavefronts = overlap_steps > 0 ? chunks + task.layers - 1 : task.layers;
+  const double wavefronts = overlap_steps > 0 ? chunks + task.layers - 1 : task.layers * ceil_div(task.chains, tiling.segments);
   const int groups = ceil_div(task.batch, tiling.tile), resident = resident_groups(tiling, limits);
   // The groups take `turns` on the multiprocessors, some of them at the same time.
   const bool grid = tiling.tier == Tier::grid;
@@ -199,7 +220,7 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
   counts.grid_launches = grid ? counts.launches : 0;
   counts.memory_clocks = memory_clocks(
       limits, static_cast<double>(task.steps) * task.batch * task.projected_width() * task.layers *
-                  task.directions * task.element_bytes() * unit_accesses(task, folded));
+                  task.chains * task.element_bytes() * unit_accesses(task, folded));
   // Weights past L2 come from memory at every step, at 1.8 TB/s on an H100 (hidden 4096).
   const double streamed_bytes = step.streamed_kilobytes * 1024 * resident_blocks;
   if (streamed_bytes > 0.6 * limits.l2_bytes) counts.streamed_kilobytes *= 2.8;
@@ -214,16 +235,18 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
 
 Counts count_stepwise_work(const Task& task, const GpuLimits& limits) {
   const cells::Declaration& cell = task.cell();
-  const double steps = static_cast<double>(task.steps) * task.layers * task.directions;
+  const double steps = static_cast<double>(task.steps) * task.layers * task.chains;
   Counts counts;
   for (int stage = 0; stage < cell.stages.size; ++stage) {
     const double rows = cell.stages[stage].received.size * task.stage_width(stage);
     const double depth = task.operand_width(stage);
     (task.backward ? counts.backward_stages : counts.stages) += steps;
+    if (cell.sums(stage)) counts.launches += steps;
+    if (!cell.multiplies(stage)) continue;
     count_library(task, limits, steps, task.batch, task.backward ? rows : depth,
                   task.backward ? depth : rows, counts);
   }
-  counts.launches = task.layers * task.directions;
+  counts.launches += task.layers * task.chains;
   counts.stage_clocks =
       steps *
       memory_clocks(

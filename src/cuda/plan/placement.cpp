@@ -35,7 +35,12 @@ int unit_registers(const Task& task, const Tiling& tiling, const Geometry& g) {
   const int later_stages = cell.last_stage();
   const int pointers = 2 * (1 + (tiling.input > 0 ? 0 : 1) + (task.train ? 1 : 0) +
                             extra_streams(task) + extra_outputs(task));
-  const int each = 1 + std::max(cell.states.size, 2) + (task.operand_masks ? 1 : 0) +
+  // Values that pass between stages stay in registers, and so do inputs that are fetched early.
+  const auto passed = static_cast<int>(
+      task.backward ? cell.gradients.size - std::ranges::count(cell.gradients, true, &cells::Gradient::is_kept)
+                    : cell.saved.size - std::ranges::count(cell.saved, true, &cells::Saved::is_taped));
+  const int early = cell.multiplies(0) ? 0 : step_inputs(task, tiling);
+  const int each = passed + early + 1 + std::max(cell.states.size, 2) + (task.operand_masks ? 1 : 0) +
                    step_inputs(task, tiling) + pointers + 4 * later_stages +
                    (task.backward && g.items <= 2 ? cell.projected_gates() : 0);
   return 38 + 2 * cell.learned_factors() + 8 * later_stages + (tiling.input > 0 ? 10 : 0) +
@@ -70,7 +75,7 @@ int product_registers(const Tiling& tiling, const ProductGeometry& p) {
 
 std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, Tiling tiling) {
   const cells::CellShape shape = task.shape();
-  const bool single_step = tiling.tier == Tier::block && tiling.blocks > 1;
+  const bool single_step = runs_one_step(task.cell(), tiling);
   tiling.input_slots = tiling.input == 0                              ? 0
                        : single_step                                  ? 1
                        : task.steps <= 2 || tiling.tier == Tier::grid ? 2
@@ -101,6 +106,7 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     if (p.rows > 0) working = std::max(working, product_registers(tiling, p));
     unrolled += p.fragments_each * p.slices_each * p.columns_at_once;
   }
+  if (task.cell().count_stages(cells::Exchange::sum) > 0) working = std::max(working, 4 * kPartsAtOnce);
   int registers = for_units + working;
   // Weights that do not stay in registers need some on their way in.
   if (registers + 8 * fragments > limit) registers += tiling.tier == Tier::grid ? 28 : 20;

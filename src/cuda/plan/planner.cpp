@@ -44,7 +44,7 @@ class Search {
                                                                : Arithmetic::half;
       for (const bool overlap : {false, true}) {
         if (overlap && !may_overlap()) break;
-        tiling.segments = overlap ? task_.layers : task_.directions;
+        tiling.segments = overlap ? task_.layers : segments_together();
         try_groups(tiling, overlap);
       }
     }
@@ -52,8 +52,13 @@ class Search {
   }
 
  private:
+  // Chains that do not fit one launch are shared evenly among several.
+  int segments_together() const {
+    return ceil_div(task_.chains, ceil_div(task_.chains, most_launch_segments(task_.cell())));
+  }
+
   bool may_overlap() const {
-    return task_.directions == 1 && task_.layers > 1 &&
+    return task_.chains == 1 && task_.layers > 1 &&
            task_.layers <= most_launch_segments(task_.cell()) && task_.steps >= 32;
   }
 
@@ -66,7 +71,8 @@ class Search {
       for (const Tier tier : {Tier::block, Tier::cluster, Tier::grid}) {
         tiling.tier = tier;
         const bool one_step = task_.steps == 1 && !task_.backward && task_.cell().stages.size == 1;
-        if ((tier == Tier::block) != (tiling.blocks == 1 || one_step)) continue;
+        const bool talks = tiling.blocks > 1 && !one_step && task_.cell().has_exchange();
+        if ((tier == Tier::block) == talks) continue;
         if (resident_groups(tiling, limits_) > 0) try_tiles(tiling, overlap);
       }
     }
@@ -87,7 +93,7 @@ class Search {
       try_warps(tiling, overlap);
       // A folded input is copied asynchronously, which cannot convert it.
       const bool same_type = tiling.arithmetic != Arithmetic::fma || task_.element_bytes() == 4;
-      if (task_.backward || !same_type || limits_.architecture < 80 ||
+      if (task_.backward || task_.cell().input_matrix == cells::kNone || !same_type || limits_.architecture < 80 ||
           task_.input > kWidestFolded) {
         continue;
       }
@@ -114,14 +120,17 @@ class Search {
 
   void try_warps(Tiling tiling, bool overlap) {
     std::array<Option, 2> best;
+    // The first product's splits are searched. The description gives them as the first stage's.
+    int first = 0;
+    while (first < cells::kMaxStages - 1 && !task_.cell().multiplies(first)) ++first;
     for (const int warps : kWarps) {
       tiling.warps = warps;
       for (int index = 1; index < kProducts; ++index) balance(tiling, index);
-      for (int splits = 1; splits <= warps; ++splits) {
+      for (int splits = 1; splits <= (task_.cell().multiplies(first) ? warps : 1); ++splits) {
         if ((warps % splits != 0 && !std::has_single_bit(static_cast<unsigned>(splits))) ||
             (tiling.backward && tiling.blocks > 1 && splits > 2))
           continue;
-        tiling.product[0].splits = splits;
+        tiling.product[0].splits = tiling.product[first].splits = splits;
         const std::optional<Placed> placed = place_weights(task_, limits_, tiling);
         if (!placed) continue;
         Option option = priced(*placed, overlap);
@@ -171,12 +180,12 @@ Task task_of(const Problem& problem) {
   const StackShape& stack = problem.stack;
   // The nearest power of two, up to the length past which no plan changes.
   const auto steps = static_cast<uint32_t>(std::min<int64_t>(problem.steps, 4096));
-  return {.type = stack.type->index,
+  return {.type = stack.type,
           .input = static_cast<int>(stack.widest_input()),
           .first_input = static_cast<int>(stack.input),
           .widths = stack.widths,
           .layers = static_cast<int>(stack.layers),
-          .directions = static_cast<int>(stack.directions()),
+          .chains = static_cast<int>(stack.chains()),
           .batch = static_cast<int>(problem.batch),
           .steps = static_cast<int>(std::bit_floor(steps + steps * 2 / 5)),
           .precision = problem.dtype == DType::f16    ? Precision::f16

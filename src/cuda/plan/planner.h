@@ -11,12 +11,12 @@ namespace rondo::cuda {
 
 // All of a problem that its plan depends on.
 struct Task {
-  int type = 0;   // The cell's `CellType::index`.
+  const cells::CellType* type = nullptr;
   int input = 0;  // The widest layer's.
   int first_input = 0;
   std::array<int, cells::kMaxWidths> widths{};
   int layers = 0;
-  int directions = 0;
+  int chains = 0;
   int batch = 0;
   int steps = 0;  // Rounded, so that nearby lengths share a plan.
   Precision precision = Precision::f32;
@@ -27,8 +27,8 @@ struct Task {
   bool more_outputs = false;
 
   auto operator<=>(const Task&) const = default;
-  const char* cell_name() const { return cells::kCellTypes[type].name; }
-  const cells::Declaration& cell() const { return cells::kCellTypes[type].declaration; }
+  const char* cell_name() const { return type->name; }
+  const cells::Declaration& cell() const { return type->declaration; }
   int projected_width() const { return widths[cell().projected_width()]; }
   int stage_width(int stage) const { return widths[cell().stages[stage].width]; }
   int operand_width(int stage) const { return widths[cell().operand_width(stage)]; }

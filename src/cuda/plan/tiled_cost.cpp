@@ -86,8 +86,8 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double cell_alone =
       kCellStartClocks + std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
 
-  const double tiles = 1. * ceil_div(task.batch, g.rows) * task.directions * g.column_tiles;
-  const double share = tiles / tiled_blocks(tiling, g, limits, task.directions, task.batch);
+  const double tiles = 1. * ceil_div(task.batch, g.rows) * task.chains * g.column_tiles;
+  const double share = tiles / tiled_blocks(tiling, g, limits, task.chains, task.batch);
   // Blocks with fewer tiles in one round start on the next, which evens most of that out.
   const double turns = share + (std::ceil(share) - share) * (task.steps > 1 ? 0.2 : 1);
   const double awaited = task.backward || team.teams < share ? multiply : second.time();
@@ -96,13 +96,13 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
       (task.steps > 1 ? kExchangeLatency * (tiling.blocks > 1 ? kClusterExchangeFactor : 1) : 0) +
       0.74 * awaited + cell_alone * (1 + 0.35 * rivals);
 
-  const double sequences = 1. * task.batch * task.directions;
+  const double sequences = 1. * task.batch * task.chains;
   const double streamed = sequences * g.width * unit_accesses(task, true) * task.element_bytes();
   const double through_l2 = tiles * (first.fetched_bytes + second.fetched_bytes) +
                             0.64 * streamed * (is_narrow ? kNarrowRunFactor : 1) +
                             sequences * g.width * 5;
   // Weights that L2 cannot keep come from memory in every round.
-  const double weights = 1. * task.directions * g.column_tiles * g.weight_bytes;
+  const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
   const double uncached =
       team.holds_weights || weights < limits.l2_bytes / 2. ? 0 : weights * 2 / 3;
   // Rows that end within a sector of memory, or even within a vector, take more accesses.
@@ -126,7 +126,7 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   }
   counts.tiled_launches += layers;
   counts.tiled_set_up +=
-      layers * memory_clocks(limits, 2. * task.directions * g.column_tiles * g.weight_bytes);
+      layers * memory_clocks(limits, 2. * task.chains * g.column_tiles * g.weight_bytes);
 }
 
 }  // namespace
@@ -135,7 +135,7 @@ Counts count_tiled_work(const Task& task, const GpuLimits& limits, const Tiling&
   Counts counts;
   count_layers(task, limits, tiling_for_input(tiling, task.first_input), 1, counts);
   if (task.layers == 1) return counts;
-  count_layers(task, limits, tiling_for_input(tiling, task.directions * task.stage_width(0)),
+  count_layers(task, limits, tiling_for_input(tiling, task.chains * task.stage_width(0)),
                task.layers - 1, counts);
   return counts;
 }

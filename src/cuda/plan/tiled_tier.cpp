@@ -59,7 +59,7 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   tiling.warps = g.threads / 32;
   // One slot is being read, and with `wgmma` the one before it may still be.
   return team.slots >= (team.warpgroup_mma ? 3 : 2) &&
-         tiled_blocks(tiling, g, limits, task.directions, task.batch) > 0;
+         tiled_blocks(tiling, g, limits, task.chains, task.batch) > 0;
 }
 
 void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
@@ -83,7 +83,8 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
 
 std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
   if (limits.architecture < 80 || task.precision == Precision::f32 ||
-      !suits_tiled_tier(task.cell()) ||
+      !suits_tiled_tier(task.cell()) || task.chains > kTiledSegments ||
+      task.chains * view_slots(task.cell()).count > kTiledViews ||
       task.input + int64_t{task.cell().gradients.size} * task.shape().widest() > kDeepest) {
     return {};
   }
@@ -92,7 +93,7 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
       .tier = Tier::tiled,
       .arithmetic = task.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::half,
       .input = task.backward ? 0 : task.input,
-      .segments = task.directions};
+      .segments = task.chains};
   std::vector<Tiling> found;
   for (const int units : kUnits) {
     for (const int slabs : {1, 2}) {

@@ -11,8 +11,22 @@ namespace {
 
 using Type = Attribute::Type;
 
-/// The default of ONNX's LeakyRelu operator.
-constexpr float kDefaultLeak = 0.01F;
+using Kind = GateFunction::Kind;
+
+/// With the defaults of ONNX's operators of the same names.
+constexpr std::array<std::pair<View, GateFunction>, 11> kFunctions{{
+    {"Sigmoid", {Kind::sigmoid}},
+    {"Tanh", {Kind::tanh}},
+    {"Relu", {Kind::relu}},
+    {"Affine", {Kind::affine, 1, 0}},
+    {"LeakyRelu", {Kind::leaky_relu, 0.01F}},
+    {"ThresholdedRelu", {Kind::thresholded_relu, 1}},
+    {"ScaledTanh", {Kind::scaled_tanh, 1, 1}},
+    {"HardSigmoid", {Kind::hard_sigmoid, 0.2F, 0.5F}},
+    {"Elu", {Kind::elu, 1}},
+    {"Softsign", {Kind::softsign}},
+    {"Softplus", {Kind::softplus}},
+}};
 
 void refuse_unknown(const Node& node) {
   // output_sequence, of the first opsets, says only whether Y is written.
@@ -41,53 +55,51 @@ bool same_name(View a, View b) {
   });
 }
 
-/// A plain RNN's cell, and the activation of each direction that it stands for.
-View choose_rnn_cell(View activation, Spec& spec) {
-  constexpr std::array<std::pair<View, Cell>, 3> kCells{
-      {{"Relu", Cell::rnn_relu}, {"LeakyRelu", Cell::rnn_relu}, {"Sigmoid", Cell::rnn_logistic}}};
-  for (const auto& [name, cell] : kCells) {
-    if (!same_name(activation, name)) continue;
-    spec.cell = cell;
-    return name;
+/// The alphas go, in order, to the activations that take one, and so do the betas.
+std::vector<GateFunction> read_functions(const Node& node, const std::vector<View>& names, Allowance& allowance) {
+  std::vector<GateFunction> functions;
+  for (const View name : names) {
+    const auto* const known = std::ranges::find_if(kFunctions, [&](const auto& entry) { return same_name(entry.first, name); });
+    if (known == kFunctions.end()) refuse_layer("it has activation {}, which ONNX does not define", quote(name));
+    functions.push_back(known->second);
   }
-  return "Tanh";
+  const auto hand_out = [&](const char* attribute, float GateFunction::*member, int parameters) {
+    const auto given = node.attribute(attribute, Type::reals, allowance);
+    size_t used = 0;
+    for (GateFunction& function : functions) {
+      if (!given || used == given->reals.size() || function.parameters() < parameters) continue;
+      function.*member = given->reals[used++];
+    }
+  };
+  hand_out("activation_alpha", &GateFunction::alpha, 1);
+  hand_out("activation_beta", &GateFunction::beta, 2);
+  return functions;
 }
 
-/// The alphas go, in order, to the activations that take one; the others have no use for any.
-float read_leak(const Node& node, int64_t directions, Allowance& allowance) {
-  const auto alphas = node.attribute("activation_alpha", Type::reals, allowance);
-  std::vector<float> leaks = alphas ? alphas->reals : std::vector<float>{};
-  leaks.resize(directions, kDefaultLeak);
-  if (leaks.front() != leaks.back()) {
-    refuse_layer("its activation_alpha is {} and {}; rondo needs the same in both directions",
-                 leaks.front(), leaks.back());
-  }
-  return leaks.front();
-}
-
+/// Where a built-in cell has these activations, the spec names that cell, which runs faster.
 void read_activations(const Node& node, Spec& spec, Allowance& allowance) {
   const auto attribute = node.attribute("activations", Type::texts, allowance);
   if (!attribute || attribute->texts.empty()) return;
-  const std::vector<View>& given = attribute->texts;
-  std::vector<View> wanted{"Sigmoid", "Tanh"};
-  if (node.op == "LSTM") wanted.emplace_back("Tanh");
-  if (node.op == "RNN") wanted = {choose_rnn_cell(given[0], spec)};
-
+  std::vector<View> names = attribute->texts;
+  const size_t count = spec.activations_of(0).size() * spec.directions();
   // The RNN's default has two entries whatever the direction, and some exporters spell it out.
-  bool fits =
-      given.size() == wanted.size() * spec.directions() || (node.op == "RNN" && given.size() == 2);
-  std::vector<std::string> names;
-  for (size_t i = 0; i < given.size(); ++i) {
-    fits &= same_name(given[i], wanted[i % wanted.size()]);
-    names.push_back(quote(given[i]));
+  if (node.op == "RNN" && names.size() == 2) names.resize(count);
+  if (names.size() != count) {
+    refuse_layer("it has {} activations; {} needs {} in its direction", names.size(), node.op, count);
   }
-  if (!fits) {
-    refuse_layer("it has activations {}; in each direction, rondo's {} has {}", list_of(names),
-                 node.op,
-                 node.op == "RNN" ? "the same one of Tanh, Relu, LeakyRelu and Sigmoid"
-                                  : list_of({wanted.begin(), wanted.end()}));
+  const std::vector<GateFunction> functions = read_functions(node, names, allowance);
+  const GateFunction& first = functions.front();
+  if (node.op == "RNN" && first == functions.back()) {
+    if (first.kind == Kind::sigmoid) spec.cell = Cell::rnn_logistic;
+    if (first.kind == Kind::relu || (first.kind == Kind::leaky_relu && first.alpha > 0)) {
+      spec.cell = Cell::rnn_relu;
+      spec.leak = first.alpha;
+    }
   }
-  if (wanted[0] == "LeakyRelu") spec.leak = read_leak(node, spec.directions(), allowance);
+  const std::vector<GateFunction> own = spec.activations_of(0);
+  for (size_t i = 0; i < count; ++i) {
+    if (functions[i] != own[i % own.size()]) spec.activations = functions;
+  }
 }
 
 }  // namespace
@@ -108,13 +120,11 @@ void read_attributes(const Node& node, StoredLayer& layer, Allowance& allowance)
   const int64_t layout = node.integer("layout", 0, allowance);
   if (layout != 0 && layout != 1) refuse_layer("it has layout {}; it needs 0 or 1", layout);
   layer.batch_first = layout == 1;
-  if (const int64_t coupled = node.integer("input_forget", 0, allowance); coupled != 0) {
-    refuse_layer("it has input_forget={}; rondo's LSTM does not couple those gates", coupled);
-  }
+  spec.input_forget = node.integer("input_forget", 0, allowance) != 0;
   const auto clip = node.attribute("clip", Type::real, allowance);
-  if (clip && clip->real != INFINITY) {
-    refuse_layer("it has clip={}; rondo's cells do not clip their gates", clip->real);
-  }
+  if (!clip || clip->real == INFINITY) return;
+  if (!(clip->real > 0)) refuse_layer("it has clip={}; it needs a positive one", clip->real);
+  spec.clip = clip->real;
 }
 
 }  // namespace rondo::io::onnx

@@ -1,19 +1,44 @@
 // A backward segment of any cell, all steps in one launch.
 //
 // Owns:      As in forward.cuh; a block keeps the same rows of the weights, transposed.
-// Per step:  In each stage, last first, a thread for each unit runs the cell backwards and writes
-// its gate
-//            gradients to shared memory. After a barrier, warps multiply them into a partial sum
-//            for every unit of the group, and send each to its owner.
+// Per step:  In each stage, last first, a thread for each unit runs the cell backwards. Before a
+//            product it writes its gate gradients to shared memory. After a barrier, warps multiply
+//            them into a partial sum for every unit of the group, and send each to its owner.
 // Progress:  See exchange.cuh.
 #pragma once
 
-#include "cuda/kernels/resident/exchange.cuh"
+#include "cuda/kernels/resident/unit_sums.cuh"
 
 namespace rondo::cuda {
 
+// A stage's exchange, transposed. Threads with units `feed` each item's gradients and then `send`.
+// Every thread calls `meet`, `run` and `wait`, and those with units then ask for the `total`.
+template <class K, int kStage, cells::Exchange = K::kCell.stages[kStage].exchange>
+struct BackwardExchange : Absent {
+  using Absent::Absent;
+  __forceinline__ void feed(int /*step*/, int /*item*/, int /*index*/, float /*value*/) const {}
+  template <class Value>
+  __forceinline__ void send(int /*step*/, const Value& /*value*/) const {}
+  __forceinline__ void meet() const {}
+  __forceinline__ void run(int /*step*/) const {}
+  __forceinline__ void wait(int /*step*/) const {}
+  __forceinline__ void total(int /*step*/, int /*item*/, float (&/*totals*/)[cells::kMaxSums]) const {}
+};
+
 template <class K, int kStage>
-struct BackwardStage {
+struct BackwardExchange<K, kStage, cells::Exchange::sum> : UnitSums<K, kStage> {
+  __forceinline__ BackwardExchange(const Segment<K>& /*segment*/, Group<K>& group, const ThreadMap<K>& thread)
+      : UnitSums<K, kStage>(group, thread) {}
+
+  __forceinline__ void feed(int /*step*/, int /*item*/, int /*index*/, float /*value*/) const {}
+  __forceinline__ void meet() const {
+    if constexpr (K::kTier == Tier::block || needs_barrier<K>(kStage)) __syncthreads();
+  }
+  __forceinline__ void run(int /*step*/) const {}
+};
+
+template <class K, int kStage>
+struct BackwardExchange<K, kStage, cells::Exchange::product> {
   static constexpr int kGates = K::kCell.stages[kStage].received.size;
   static constexpr ProductGeometry P = K::kGeometry.product[kStage];
   Product<K, kStage> product;
@@ -22,7 +47,7 @@ struct BackwardStage {
   int items;
   char* gate_at[kGates];
 
-  __forceinline__ BackwardStage(const Segment<K>& segment, Group<K>& group,
+  __forceinline__ BackwardExchange(const Segment<K>& segment, Group<K>& group,
                                 const ThreadMap<K>& thread)
       : product(stage_shard<K, kStage>(segment, thread.rank())),
         reduction(group),
@@ -43,7 +68,18 @@ struct BackwardStage {
                K::operand_offset(item * K::kGeometry.side_by_side, 0);
     if (item < items) store_raw(reinterpret_cast<typename K::Word*>(to), K::to_word(value));
   }
+  template <class Value>
+  __forceinline__ void send(int /*step*/, const Value& /*value*/) const {}
+  __forceinline__ void meet() const { __syncthreads(); }
+  __forceinline__ void run(int step) const { product.run(step, operand, reduction); }
+  __forceinline__ void wait(int step) const { reduction.wait(step); }
+  __forceinline__ void total(int step, int item, float (&totals)[cells::kMaxSums]) const {
+    totals[0] = reduction.total(step, item);
+  }
 };
+
+template <class K, int kStage>
+using BackwardStage = BackwardExchange<K, kStage>;
 
 template <class Config, class Arguments>
 __forceinline__ void backward_segment(const Arguments& arguments) {
@@ -63,7 +99,7 @@ __forceinline__ void backward_segment(const Arguments& arguments) {
   InputQueue<K, Unit> inputs(thread, unit, steps);
   typename Unit::Carried carried[kItems];
   typename Unit::Values values[kItems];
-  float dsent[kItems] = {};
+  float dsent[kItems][cells::kMaxSums] = {};
   bool reset[kItems] = {};
   thread.for_each_item([&](int item) { carried[item] = unit.first_state(thread.sequence(item)); });
   group.start();
@@ -78,25 +114,28 @@ __forceinline__ void backward_segment(const Arguments& arguments) {
       if constexpr (kStage == 0) unit.advance_writes();
     };
     thread.if_has_units([&] {
+      if constexpr (kStage == kLast) inputs.start_step(step);
+      float dreceived[kItems][cells::kMaxGates];
       thread.for_each_item([&](int item) {
-        unit.template differentiate<kStage>(carried[item], values[item], inputs[item], dsent[item],
+        unit.template differentiate<kStage>(carried[item], values[item], inputs[item], [&](int index) { return dsent[item][index]; },
                                             thread.sequence(item));
         reset[item] = inputs[item].reset();
         Unit::template for_each_dreceived<kStage>(
-            values[item], [&](int gate, float value) { stage.feed(step, item, gate, value); });
+            values[item], [&](int index, float value) { stage.feed(step, item, index, dreceived[item][index] = value); });
         if (!ThreadMap<K>::kDefersStores) record(item);
       });
+      stage.send(step, [&](int item, int index) { return dreceived[item][index]; });
     });
-    __syncthreads();
+    stage.meet();
     if constexpr (kStage == 0) thread.if_has_units([&] { inputs.pop(step); });
-    stage.product.run(step, stage.operand, stage.reduction);
+    stage.run(step);
     __syncwarp();  // Without this, ptxas would put the stores ahead of the sends.
     thread.if_has_units(move_on);
-    stage.reduction.wait(step);
+    stage.wait(step);
     thread.if_has_units([&] {
       thread.for_each_item([&](int item) {
-        dsent[item] = stage.reduction.total(step, item);
-        if (kStage == 0) Unit::absorb(carried[item], dsent[item], reset[item]);
+        stage.total(step, item, dsent[item]);
+        if (kStage == 0) Unit::absorb(carried[item], dsent[item][0], reset[item]);
       });
     });
   };

@@ -2,29 +2,77 @@
 //
 // Owns:      A group of blocks owns a tile of sequences. Each block owns a run of units, and keeps
 //            their rows of the weights on chip and their state in registers.
-// Per step:  In each stage, warps multiply the group's operand into partial sums in shared memory.
-// After a
-//            barrier, a thread for each unit adds them, runs the cell and broadcasts the next
-//            operand. While that travels, it stores the step's results and loads later inputs and,
-//            if the projection is folded in, the warps multiply the next step's input.
+// Per step:  In a stage with a product, warps multiply the group's operand into partial sums in
+//            shared memory. After a barrier, a thread for each unit adds them, runs the cell and
+//            sends the next stage's operands. While those travel, it stores the step's results and
+//            loads later inputs and, if the projection is folded in, the warps multiply the next
+//            step's input.
 // Progress:  See exchange.cuh. Every block sends at every step, whatever its sequences' lengths.
 #pragma once
 
-#include "cuda/kernels/resident/exchange.cuh"
 #include "cuda/kernels/resident/first_inputs.cuh"
+#include "cuda/kernels/resident/unit_sums.cuh"
 
 namespace rondo::cuda {
 
+// A stage's exchange. `send` gets each item's operand for a product, and all that the cell has set.
+// Every thread calls `run`, and then those with units call `received`.
+template <class K, int kStage, cells::Exchange = K::kCell.stages[kStage].exchange>
+struct ForwardExchange : Absent {
+  using Absent::Absent;
+  template <class... Any>
+  __forceinline__ void send(const Any&... /*unused*/) const {}
+  __forceinline__ void wait(int /*step*/) const {}
+  __forceinline__ void run(int /*step*/) const {}
+  __forceinline__ auto received(int /*step*/, int /*item*/) const {
+    return [](int /*index*/) { return 0.F; };
+  }
+};
+
 template <class K, int kStage>
-struct ForwardStage {
+struct ForwardExchange<K, kStage, cells::Exchange::product> {
   Product<K, kStage> product;
   Broadcast<K, kStage> operand;
   LocalSums<K, kStage> sums;
 
-  __forceinline__ ForwardStage(const Segment<K>& segment, Group<K>& group,
-                               const ThreadMap<K>& thread)
+  __forceinline__ ForwardExchange(const Segment<K>& segment, Group<K>& group, const ThreadMap<K>& thread)
       : product(stage_shard<K, kStage>(segment, thread.rank())), operand(group, thread) {}
+
+  template <class Operands, class Values>
+  __forceinline__ void send(int step, const Operands& operands, const Values& /*values*/) const {
+    operand.send(step, operands);
+  }
+  __forceinline__ void wait(int step) const { operand.wait(step); }
+  __forceinline__ void run(int step) const {
+    operand.wait(step);
+    product.run(step, operand, sums);
+  }
+  __forceinline__ auto received(int step, int item) const {
+    return [this, step, item](int index) { return sums.total(step, item, index); };
+  }
 };
+
+template <class K, int kStage>
+struct ForwardExchange<K, kStage, cells::Exchange::sum> {
+  UnitSums<K, kStage> sums;
+
+  __forceinline__ ForwardExchange(const Segment<K>& /*segment*/, Group<K>& group, const ThreadMap<K>& thread)
+      : sums(group, thread) {}
+
+  template <class Operands, class Values>
+  __forceinline__ void send(int step, const Operands& /*operands*/, const Values& values) const {
+    sums.send(step, [&](int item, int index) { return values[item].unit.sent[index]; });
+  }
+  __forceinline__ void run(int step) const { sums.wait(step); }
+  __forceinline__ auto received(int step, int item) const {
+    float totals[cells::kMaxSums];
+    sums.total(step, item, totals);
+    return [totals](int index) { return totals[index]; };
+  }
+};
+
+template <class K, int kStage>
+using ForwardStage = ForwardExchange<K, kStage>;
 
 template <class Config, class Arguments>
 __forceinline__ void forward_segment(const Arguments& arguments) {
@@ -62,7 +110,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   } else {
     float fed[kItems];
     thread.for_each_item([&](int item) { fed[item] = unit.fed(carried[item]); });
-    thread.if_has_units([&] { first.operand.send(0, fed); });
+    thread.if_has_units([&] { first.send(0, fed, values); });
   }
   input.wait_for_first();
   __syncthreads();
@@ -72,10 +120,11 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
     const auto& stage = stages.template at<kStage>();
     const auto& next = stages.template at < kStage == kLast ? 0 : kStage + 1 > ();
     const int next_step = kStage == kLast ? step + 1 : step;
-    stage.operand.wait(step);
-    stage.product.run(step, stage.operand, stage.sums);
+    constexpr bool kMultiplies = K::kCell.multiplies(kStage);
+    if constexpr (kStage == 0) thread.if_has_units([&] { inputs.start_step(step); });
+    stage.run(step);
     if constexpr (kStage == kLast) input.wait_for_next();
-    __syncthreads();
+    if constexpr (kMultiplies || needs_barrier<K>(kStage)) __syncthreads();
 
     const auto record = [&](int item) {
       unit.template record<kStage>(values[item], thread.sequence(item));
@@ -84,20 +133,20 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
       if constexpr (ThreadMap<K>::kDefersStores) thread.for_each_item(record);
       if constexpr (kStage == kLast) unit.advance_writes(), inputs.pop(step);
     };
-    constexpr bool kMeetsAgain = K::kTier != Tier::cluster;
+    constexpr bool kMeetsAgain = K::kTier == Tier::block ? K::kCell.has_exchange() : K::kTier == Tier::grid && kMultiplies;
     thread.if_has_units([&] {
       float results[kItems];
       thread.for_each_item([&](int item) {
         results[item] = unit.template finish<kStage>(
             carried[item], values[item], inputs[item],
-            [&](int index) { return stage.sums.total(step, item, index); },
+            stage.received(step, item),
             [&](int gate) {
               return kFolded ? input.total(step, item, gate)
                              : decode<typename K::Element>(inputs[item].projected[gate]);
             });
         if (!ThreadMap<K>::kDefersStores) record(item);
       });
-      if constexpr (!K::kSingleStep) next.operand.send(next_step, results);
+      if constexpr (!K::kSingleStep) next.send(next_step, results, values);
       if constexpr (!kMeetsAgain) {
         __syncwarp();  // Without this, ptxas would put the stores ahead of the sends.
         move_on();
@@ -119,7 +168,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   }
 
   thread.for_each_item([&](int item) { unit.store_state(thread.sequence(item), carried[item]); });
-  first.operand.wait(steps);  // The last step sends too, which spares every step a branch.
+  first.wait(steps);  // The last step sends too, which spares every step a branch.
   group.end();
 }
 

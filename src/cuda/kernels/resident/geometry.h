@@ -45,6 +45,15 @@ struct ProductGeometry : ProductTiling {
   constexpr int streamed() const { return slices_each - in_registers - in_shared; }
 };
 
+// Sums over the units travel as [2 slots, sequence, part] vectors. See unit_sums.cuh.
+struct SumGeometry {
+  int lanes = 0;    // Of a part.
+  int parts = 0;    // Of a sequence, in the whole group.
+  int readers = 0;  // Lanes that share the reading of those parts.
+  int slot_bytes = 0;
+  int at = 0;  // In shared memory, or in the grid tier's mailbox.
+};
+
 struct Geometry {
   int units[cells::kMaxWidths] = {};  // A block's, of each width.
   int row_threads = 0;                // Threads that finish the units of one sequence.
@@ -52,6 +61,7 @@ struct Geometry {
   int items = 0;                      // Sequences that a thread finishes, one after another.
   int unit_warps = 0;                 // Warps that finish any unit.
   ProductGeometry product[kProducts] = {};
+  SumGeometry sum[cells::kMaxStages] = {};
   int zeroed_bytes = 0;  // Barriers and operands come first in shared memory.
   int shared_bytes = 0;
   int mailbox_bytes = 0;  // For a group in the grid tier.
@@ -60,13 +70,15 @@ struct Geometry {
 constexpr int kBarrierBytes = cells::kMaxStages * 2 * 8;
 // Vectors that a thread of the grid tier polls at once in the backward pass.
 constexpr int kGathered = 10;
+// Parts of a sum that a thread reads at once.
+constexpr int kPartsAtOnce = 8;
 
 constexpr int block_units(const Tiling& tiling, int width) {
   return round_up(ceil_div(width, tiling.blocks), vector_values(tiling.arithmetic));
 }
 
 constexpr bool has_product(const cells::Declaration& cell, const Tiling& tiling, int index) {
-  return index == kInputProduct ? tiling.input > 0 : index < cell.stages.size;
+  return index == kInputProduct ? tiling.input > 0 : cell.multiplies(index);
 }
 
 constexpr ProductGeometry product_geometry(const cells::CellShape& shape, const Tiling& tiling,
@@ -112,6 +124,16 @@ constexpr ProductGeometry product_geometry(const cells::CellShape& shape, const 
   return p;
 }
 
+constexpr SumGeometry sum_geometry(const Tiling& tiling, int row_threads) {
+  SumGeometry s{.lanes = smaller(row_threads & -row_threads, 32), .readers = 1};
+  s.parts = tiling.blocks * row_threads / s.lanes;
+  // Each read of a mailbox takes a way to L2 of its own, so all lanes share those.
+  const int most_each = tiling.tier == Tier::grid ? 1 : kPartsAtOnce;
+  while (s.readers < s.lanes && s.readers * most_each < s.parts) s.readers *= 2;
+  s.slot_bytes = tiling.tile * s.parts * kVectorBytes;
+  return s;
+}
+
 constexpr Geometry geometry(const cells::CellShape& shape, const Tiling& tiling) {
   Geometry g;
   for (int i = 0; i < cells::kMaxWidths; ++i) {
@@ -140,6 +162,13 @@ constexpr Geometry geometry(const cells::CellShape& shape, const Tiling& tiling)
     }
   }
   g.zeroed_bytes = g.shared_bytes;
+  for (int i = 0; i < shape.cell->stages.size; ++i) {
+    if (!shape.cell->sums(i)) continue;
+    g.sum[i] = sum_geometry(tiling, g.row_threads);
+    int& used = tiling.tier == Tier::grid ? g.mailbox_bytes : g.shared_bytes;
+    g.sum[i].at = used;
+    used += 2 * g.sum[i].slot_bytes;
+  }
   g.mailbox_bytes = round_up(g.mailbox_bytes, 256);
   for (int i = 0; i < kProducts; ++i) {
     ProductGeometry& p = g.product[i];

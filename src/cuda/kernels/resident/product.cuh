@@ -18,8 +18,7 @@ struct Traits : CellTraits<Config> {
   static constexpr Arithmetic kArithmetic = kTiling.arithmetic;
   static constexpr int kTile = kTiling.tile;
   static constexpr int kBlocks = kTiling.blocks;
-  // Several blocks that do not talk to each other can run one step, and no more.
-  static constexpr bool kSingleStep = kTier == Tier::block && kBlocks > 1;
+  static constexpr bool kSingleStep = runs_one_step(*Config::kShape.cell, kTiling);
   static constexpr int kThreads = kTiling.warps * 32;
   static constexpr int kValues = vector_values(kArithmetic);
   // The type of a product's factors.

@@ -154,20 +154,35 @@ class InputQueue {
   __forceinline__ InputQueue(const ThreadMap<K>& thread, Unit& unit, int steps)
       : thread_(thread), unit_(unit), steps_(steps) {
     unit.start_warming(kWarmed);
-    pop(-1);
+    fetch(-1);
   }
 
-  __forceinline__ const typename Unit::Inputs& operator[](int item) const { return inputs_[item]; }
+  __forceinline__ const typename Unit::Inputs& operator[](int item) const {
+    return kFetchesEarly ? current_[item] : inputs_[item];
+  }
 
+  __forceinline__ void start_step(int step) {
+    if constexpr (!kFetchesEarly) return;
+    ThreadMap<K>::for_each_item([&](int item) { current_[item] = inputs_[item]; });
+    fetch(step);
+  }
+  // Once the step has used its inputs.
   __forceinline__ void pop(int step) {
+    if constexpr (!kFetchesEarly) fetch(step);
+  }
+
+ private:
+  // Without a product between two steps, nothing would hide loads that start at the end of one.
+  static constexpr bool kFetchesEarly = !K::kCell.multiplies(0);
+  static constexpr int kWarmed = K::kTier == Tier::grid ? 2 : K::kCell.has_exchange() ? 4 : 8;
+
+  // Of the step after `step`.
+  __forceinline__ void fetch(int step) {
     ThreadMap<K>::for_each_item([&](int item) { unit_.fetch(inputs_[item], at(item, step + 1)); });
     ThreadMap<K>::for_each_item(
         [&](int item) { unit_.warm(kWarmed, at(item, step + 1 + kWarmed)); });
     unit_.advance_reads();
   }
-
- private:
-  static constexpr int kWarmed = K::kTier == Tier::grid ? 2 : 4;
 
   __forceinline__ Sequence at(int item, int step) const {
     const Sequence s = thread_.sequence(item);
@@ -178,6 +193,7 @@ class InputQueue {
   Unit& unit_;
   int steps_;
   typename Unit::Inputs inputs_[ThreadMap<K>::kItems] = {};
+  typename Unit::Inputs current_[ThreadMap<K>::kItems];
 };
 
 // Stands in for a part that a kernel's configuration leaves out.

@@ -74,9 +74,8 @@ class CellValues {
   __forceinline__ void fill(AnyUnit& cell, const Inputs& inputs, int run, int unit) const {
     for_each_index<K::kCell.constants.size>([&]<int kI>() {
       constexpr cells::Constant kConstant = K::kCell.constants[kI];
-      if constexpr (kConstant.extent == cells::Extent::number) {
-        constexpr int kNumber = kConstant.terms[0].source;
-        cell.constant[kI] = segment_.number(kNumber);
+      if constexpr (kConstant.extent < cells::Extent::units) {
+        cell.constant[kI] = segment_.template uniform<kI>();
       } else if constexpr (kConstant.extent == cells::Extent::units &&
                            kConstant.bias_of == cells::kNone) {
         Run values;

@@ -42,7 +42,7 @@ constexpr bool suits_tiled_tier(const cells::Declaration& cell) {
   for (int i = shared_gates(cell); i < stage.received.size; ++i) {
     if (stage.received[i] < cell.projected_gates()) return false;
   }
-  return runs <= kTiledOperands && cell.matrices[stage.matrix].heads == 1 &&
+  return runs <= kTiledOperands &&
          cell.input_matrix != cells::kNone && view_slots(cell).count <= kTiledViews;
 }
 

@@ -32,10 +32,14 @@ class BackwardUnit : public UnitBase<K> {
         gradients_(segment.gradients(), step, place.first_sequence, place.index[kRowWidth]) {}
 
   __forceinline__ void start_warming(int steps_ahead) {
-    Base::template aim_warming<kCell.saved.size, kSavedPitch>(tape_, steps_ahead);
+    Base::template aim_warming<kTaped, kSavedPitch>(tape_, steps_ahead);
   }
   __forceinline__ void warm(int steps_ahead, Sequence s) const {
-    Base::template warm_values<kCell.saved.size, kSavedPitch>(tape_, s);
+    Base::template warm_values<kTaped, kSavedPitch>(tape_, s);
+    Base::warm_inputs(steps_ahead, s);
+    for_each_index<kOutputs, 1>([&]<int kI>() {
+      Base::template warm_either<kCell.outputs[kI].width>(segment_.output(kI), steps_ahead, s);
+    });
     prefetch(output_.at(s.past_first) + steps_ahead * output_.step(), s.present && has_doutput());
   }
 
@@ -52,7 +56,7 @@ class BackwardUnit : public UnitBase<K> {
     Base::fetch_common(inputs, s);
     inputs.doutput[0] =
         load_raw(output_.at(s.past_first), s.present && has_doutput(), inputs.doutput[0]);
-    for_each_index<kCell.saved.size>([&]<int kI>() {
+    for_each_index<kTaped>([&]<int kI>() {
       constexpr int kWidth = kCell.saved[kI].width;
       inputs.saved[kI] =
           load_raw(tape_.at(s.past_first) + Base::template to_unit<kWidth, kRow.saved[kI]>(),
@@ -78,13 +82,13 @@ class BackwardUnit : public UnitBase<K> {
     });
   }
 
-  // `dsent` is the transposed product of the next stage, if there is one.
-  template <int kStage>
+  // `dsent(i)` is what the next stage's exchange gave back for its operand i.
+  template <int kStage, class Dsent>
   __forceinline__ void differentiate(Carried& carried, Values& unit, const Inputs& inputs,
-                                     float dsent, Sequence s) {
+                                     const Dsent& dsent, Sequence s) {
     constexpr int kWidth = kCell.stages[kStage].width;
     Base::set_constants_and_inputs(unit, inputs);
-    for_each_index<kCell.saved.size>(
+    for_each_index<kTaped>(
         [&]<int kI>() { unit.saved[kI] = decode<Element>(inputs.saved[kI]); });
     for_each_index<kCell.states.size>([&]<int kI>() { unit.dstate[kI] = carried.state[kI]; });
     // Adding minus zero changes no value, so the compiler leaves that sum out.
@@ -93,9 +97,9 @@ class BackwardUnit : public UnitBase<K> {
                          : kI < kOutputs ? Any::value(segment_.output(kI), inputs.doutput[kI])
                                          : -0.F;
     });
-    if constexpr (kStage < K::kLastStage) {
-      unit.dsent[0] = Base::template masked<kStage + 1>(carried, dsent);
-    }
+    for_each_index<kCell.operands(kStage + 1)>([&]<int kI>() {
+      unit.dsent[kI] = Base::template masked<kStage + 1>(carried, dsent(kI));
+    });
 
     K::Cell::template backward<typename Base::CellMath, kStage>(unit);
 
@@ -129,7 +133,7 @@ class BackwardUnit : public UnitBase<K> {
 
   // Ends a step with the first stage's transposed product.
   static __forceinline__ void absorb(Carried& carried, float sum, bool reset) {
-    carried.state[0] += Base::template masked<0>(carried, sum);
+    if constexpr (kCell.multiplies(0)) carried.state[0] += Base::template masked<0>(carried, sum);
     for_each_index<kCell.states.size>([&]<int kI>() {
       if (reset) carried.state[kI] = 0;
     });
@@ -139,7 +143,8 @@ class BackwardUnit : public UnitBase<K> {
   __forceinline__ void record(const Values& unit, Sequence s) const {
     constexpr int kWidth = kCell.stages[kStage].width;
     for_each_index<kCell.gradients.size>([&]<int kI>() {
-      if constexpr (kCell.gradients[kI].stage == kStage) {
+      constexpr bool kIsStored = kCell.gradients[kI].is_kept || K::kTiling.tier == Tier::stepwise;
+      if constexpr (kCell.gradients[kI].stage == kStage && kIsStored) {
         store_global(
             gradients_.at(s.past_first) + Base::template to_unit<kWidth, kRow.gradient[kI]>(),
             unit.gradient[kI], s.present && place_.has[kWidth]);
@@ -167,6 +172,11 @@ class BackwardUnit : public UnitBase<K> {
 
  private:
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
+  static constexpr int kTaped = [] {
+    int count = 0;
+    for (const cells::Saved& value : K::kCell.saved) count += value.is_taped ? 1 : 0;
+    return count;
+  }();
   static constexpr int kSavedPitch = kRow.saved[1];
 
   __forceinline__ bool has_doutput() const {
@@ -174,7 +184,7 @@ class BackwardUnit : public UnitBase<K> {
   }
 
   Cursor<Element, kRow.gradients> gradients_;
-  float totals_[K::kCell.constants.size] = {};
+  float totals_[larger(K::kCell.constants.size, 1)] = {};
 };
 
 }  // namespace rondo::cuda

@@ -47,7 +47,7 @@ class UnitBase {
   // What stays with a sequence from step to step.
   struct Carried {
     float state[K::kCell.states.size];  // In backward, its gradient.
-    float mask[K::kCell.constants.size];
+    float mask[larger(K::kCell.constants.size, 1)];
   };
 
   __forceinline__ void load_masks(Carried& carried, Sequence s) const {
@@ -100,9 +100,8 @@ class UnitBase {
         tape_(segment.tape(), step, place.first_sequence, place.index[kRowWidth]) {
     for_each_index<kCell.constants.size>([&]<int kI>() {
       constexpr cells::Constant kConstant = kCell.constants[kI];
-      if constexpr (kConstant.extent == cells::Extent::number) {
-        constexpr int kNumber = kConstant.terms[0].source;
-        constants_[kI] = segment.number(kNumber);
+      if constexpr (kConstant.extent < cells::Extent::units) {
+        constants_[kI] = segment.template uniform<kI>();
       } else if constexpr (kConstant.extent == cells::Extent::units &&
                            (!K::kTiling.backward || kConstant.bias_of == cells::kNone)) {
         constants_[kI] =
@@ -125,10 +124,27 @@ class UnitBase {
     }
     for_each_index<kCell.inputs.size>([&]<int kI>() {
       constexpr cells::Input kInput = kCell.inputs[kI];
+      if constexpr (!K::kTiling.backward || kInput.is_read_in_backward) {
       inputs.input[kI] = Any::fetch(segment_.input(kI), read_step_, s.index,
                                     kInput.per_unit ? place_.index[kInput.width] : 0,
                                     s.present && (!kInput.per_unit || place_.has[kInput.width]));
+      }
     });
+  }
+
+  __forceinline__ void warm_inputs(int steps_ahead, Sequence s) const {
+    for_each_index<kCell.inputs.size>([&]<int kI>() {
+      constexpr cells::Input kInput = kCell.inputs[kI];
+      if constexpr (kInput.per_unit && (!K::kTiling.backward || kInput.is_read_in_backward)) {
+        warm_either<kInput.width>(segment_.input(kI), steps_ahead, s);
+      }
+    });
+  }
+  template <int kWidth>
+  __forceinline__ void warm_either(const View& view, int steps_ahead, Sequence s) const {
+    const long long element = (read_step_ + steps_ahead) * view.step + s.index * view.sequence + place_.index[kWidth] * view.unit;
+    prefetch(static_cast<const char*>(view.data) + element * (Any::is_wide(view) ? 4 : 2),
+             s.present && place_.has[kWidth] && view.data != nullptr);
   }
 
   template <class AnyUnit>
@@ -160,8 +176,10 @@ class UnitBase {
   __forceinline__ void warm_values(const Rows& rows, Sequence s) const {
     const Element* first = rows.at(s.past_first) + warm_offset_;
     const bool wanted = s.present && place_.has[kRowWidth];
-    prefetch(first, wanted);
-    if constexpr (kValues > 4) prefetch(first + (kValues - 4) * kPitch, wanted);
+#pragma unroll
+    for (int value = 0; value < kValues; value += 4) {
+      prefetch(first + smaller(value, larger(kValues - 4, 0)) * kPitch, wanted);
+    }
   }
   template <int kValues, int kPitch, class Rows>
   __forceinline__ void aim_warming(const Rows& rows, int steps_ahead) {
@@ -175,7 +193,7 @@ class UnitBase {
   Cursor<unsigned char> flags_;
   Cursor<Element> output_;  // The first one, or its gradient.
   Cursor<Element, kRow.tape> tape_;
-  float constants_[K::kCell.constants.size] = {};
+  float constants_[larger(K::kCell.constants.size, 1)] = {};
 };
 
 }  // namespace rondo::cuda

@@ -22,7 +22,7 @@ class ForwardUnit : public UnitBase<K> {
   using typename Base::Carried;
 
   struct Inputs : Base::StepInputs {
-    Raw projected[K::kGates];
+    Raw projected[larger(K::kGates, 1)];
   };
 
   // What `finish` leaves for the next stage, and for `record`.
@@ -53,7 +53,8 @@ class ForwardUnit : public UnitBase<K> {
       Base::template aim_warming<K::kGates, K::kProjectedWidth>(projected_, steps_ahead);
     }
   }
-  __forceinline__ void warm(int /*steps_ahead*/, Sequence s) const {
+  __forceinline__ void warm(int steps_ahead, Sequence s) const {
+    Base::warm_inputs(steps_ahead, s);
     if constexpr (!kFolded)
       Base::template warm_values<K::kGates, K::kProjectedWidth>(projected_, s);
   }
@@ -76,7 +77,7 @@ class ForwardUnit : public UnitBase<K> {
     return place_.has[kWidth] ? Base::template masked<0>(carried, carried.state[0]) : 0;
   }
 
-  // Runs a stage, and returns the next one's operand. `received(i)` is the stage's `i`th product,
+  // Runs a stage, and returns the operand of the next one's product. `received(i)` is the stage's `i`th product,
   // and `projected(gate)` is the input's.
   template <int kStage, class Received, class Projected>
   __forceinline__ float finish(Carried& carried, Values& values, const Inputs& inputs,
@@ -107,6 +108,8 @@ class ForwardUnit : public UnitBase<K> {
     });
     if constexpr (kStage == K::kLastStage) {
       return fed(carried);
+    } else if constexpr (!kCell.multiplies(kStage + 1)) {
+      return 0;
     } else {
       return place_.has[kWidth] ? Base::template masked<kStage + 1>(carried, unit.sent[0]) : 0;
     }
@@ -123,18 +126,18 @@ class ForwardUnit : public UnitBase<K> {
     }
     if constexpr (K::kTrain) {
       Element* const tape = tape_.at(s.past_first);
-      if constexpr (kStage == 0) {
+      if constexpr (kStage == 0 && kCell.multiplies(0)) {
         constexpr int kStateWidth = kCell.states[0].width;
         store_global(tape + Base::template to_unit<kStateWidth, kRow.operand[0]>(),
                      shown(values.first_operand), s.present && place_.has[kStateWidth]);
       }
       for_each_index<kCell.saved.size>([&]<int kI>() {
-        if constexpr (kCell.saved[kI].stage == kStage && !kCell.saved[kI].is_operand) {
+        if constexpr (kCell.saved[kI].stage == kStage && kCell.saved[kI].is_taped && !kCell.saved[kI].is_operand) {
           store_global(tape + Base::template to_unit<kWidth, kRow.saved[kI]>(),
                        values.unit.saved[kI], wanted);
         }
       });
-      if constexpr (kStage < K::kLastStage) {
+      if constexpr (kCell.multiplies(kStage + 1)) {
         store_global(tape + Base::template to_unit<kWidth, kRow.operand[kStage + 1]>(),
                      shown(values.unit.sent[0]), wanted);
       }
