@@ -11,21 +11,20 @@ HWY_BEFORE_NAMESPACE();
 namespace rondo::cpu::HWY_NAMESPACE {
 namespace {
 
-using M = Math<1>;
-
-template <class Cell, int kStage>
-HWY_INLINE void forward_vector(const ForwardRun& run, const StageVectors<Cell, kStage, 1>& vector) {
+template <class Cell, int kStage, int kCount>
+HWY_INLINE void forward_vectors(const ForwardRun& run, const StageVectors<Cell, kStage, kCount>& vector) {
+  using M = Math<kCount>;
   static constexpr const cells::Declaration& kCell = cells::kDeclarationOf<Cell>;
   constexpr int kGates = kCell.projected_gates(), kReceived = kCell.stages[kStage].received.size;
   const int64_t row = vector.row, at = vector.at;
-  cells::Unit<M::V> unit;
+  cells::Unit<typename M::V> unit;
   cells::for_each_index<kCell.projected_width() == kCell.stages[kStage].width ? kGates : 0>(
       RONDO_AT_INDEX {
-        unit.projected[kI] = M::read(run.projected[row] + at * kGates + kI * kLanes) +
+        unit.projected[kI] = M::read(run.projected[row] + at * kGates + kI * kLanes, kGates * kLanes) +
                              vector.template constant<kCell.bias_of(kI)>(run);
       });
   cells::for_each_index<kReceived>(RONDO_AT_INDEX {
-    unit.received[kI] = M::read(run.received[row] + at * kReceived + kI * kLanes) +
+    unit.received[kI] = M::read(run.received[row] + at * kReceived + kI * kLanes, kReceived * kLanes) +
                         vector.template constant<kCell.received_bias(kStage, kI)>(run);
   });
   vector.finish(unit, run, run.states[0][row], row, run.sent[row]);
@@ -35,9 +34,11 @@ template <class Cell, int kStage>
 void forward_units(const ForwardRun& HWY_RESTRICT run) {
   const RowLayout& layout = *run.layout;
   for (int64_t row = 0; row < run.sequences; ++row) {
-    for (int64_t at = 0; at < run.units; at += kLanes) {
-      forward_vector<Cell, kStage>(run, {layout, row, at});
+    int64_t at = 0;
+    if constexpr (!kPortable) {
+      for (; at + kLanes < run.units; at += 2 * kLanes) forward_vectors<Cell, kStage, 2>(run, {layout, row, at});
     }
+    for (; at < run.units; at += kLanes) forward_vectors<Cell, kStage, 1>(run, {layout, row, at});
   }
 }
 

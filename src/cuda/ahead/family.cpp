@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <cmath>
+#include <deque>
+#include <mutex>
 
 #include "cuda/ahead/background.h"
 #include "cuda/ahead/listing.h"
@@ -15,41 +17,69 @@ namespace {
 // A family reaches at least this far, however small the first call is.
 constexpr int64_t kUsualBatch = 64;
 constexpr int64_t kUsualSteps = 128;
+constexpr size_t kRememberedFamilies = 64;
 
 std::atomic<bool> compiles_ahead{false};
 
+int64_t most_batch(const Problem& seen) { return std::max(2 * seen.batch, kUsualBatch); }
+// A layer that is called for single steps stays so.
+int64_t most_steps(const Problem& seen) {
+  return seen.steps == 1 ? 1 : std::max(4 * seen.steps, kUsualSteps);
+}
+
 // The problems of the layer that has just met `seen`, with the likeliest first.
-std::vector<Problem> family_of(const Problem& seen) {
+std::vector<Problem> family_of(Problem seen) {
+  seen.stretches.clear();
+  std::vector<Problem> shapes{seen};
+  Problem other = seen;
+  // Small batches change their plans often, so none of them is left out.
+  for (other.batch = 1; other.batch <= most_batch(seen); other.batch += other.batch < kUsualBatch ? 1 : other.batch / 8) {
+    for (other.steps = 1; other.steps <= most_steps(seen); other.steps *= 2) shapes.push_back(other);
+  }
+  // Calls are seldom larger than the first, or much shorter.
+  const auto distance = [](int64_t size, int64_t first) {
+    const double octaves = std::log2(static_cast<double>(size) / static_cast<double>(first));
+    return std::max(octaves, -octaves / 2);
+  };
+  std::ranges::stable_sort(shapes.begin() + 1, shapes.end(), {}, [&](const Problem& problem) {
+    return distance(problem.batch, seen.batch) + distance(problem.steps, seen.steps) / 2;
+  });
+  if (!seen.train) return shapes;
   std::vector<Problem> family;
-  const auto add_passes = [&](Problem problem) {
-    problem.stretches.clear();
+  for (const Problem& problem : shapes) {
     family.push_back(problem);
-    if (!seen.train) return;
-    problem.pass = seen.pass == Pass::forward ? Pass::backward : Pass::forward;
-    family.push_back(problem);
-    // Whoever trains also evaluates.
+    family.emplace_back(problem).pass = seen.pass == Pass::forward ? Pass::backward : Pass::forward;
+  }
+  // Whoever trains also evaluates, but later.
+  for (Problem problem : shapes) {
     problem.pass = Pass::forward;
     problem.train = problem.operand_masks = false;
     family.push_back(problem);
-  };
-  add_passes(seen);
-  Problem other = seen;
-  const int64_t most = std::max(2 * seen.batch, kUsualBatch);
-  for (other.batch = 1; other.batch <= most; other.batch += ceil_div(other.batch, 4)) {
-    // A layer that is called for single steps stays so.
-    for (other.steps = 1;
-         other.steps <= (seen.steps == 1 ? 1 : std::max(4 * seen.steps, kUsualSteps));
-         other.steps *= 2) {
-      add_passes(other);
-    }
   }
-  const auto distance = [](int64_t a, int64_t b) {
-    return std::abs(std::log2(static_cast<double>(a) / static_cast<double>(b)));
-  };
-  std::ranges::stable_sort(family, {}, [&](const Problem& problem) {
-    return distance(problem.batch, seen.batch) + distance(problem.steps, seen.steps) / 2;
-  });
   return family;
+}
+
+// Listing a family keeps every core busy for a moment, so a later miss within it must not repeat that.
+bool is_new_family(const Gpu& gpu, const Problem& seen) {
+  struct Listed {
+    const Gpu* gpu;
+    Problem layer;
+    int64_t batch;
+    int64_t steps;
+  };
+  static std::mutex mutex;
+  static auto* const recent = new std::deque<Listed>;
+  Problem layer = seen;
+  layer.pass = Pass::forward;
+  layer.steps = layer.batch = 0;
+  layer.stretches.clear();
+  const std::lock_guard lock(mutex);
+  for (const Listed& it : *recent) {
+    if (it.gpu == &gpu && it.layer == layer && seen.batch <= it.batch && seen.steps <= it.steps) return false;
+  }
+  if (recent->size() == kRememberedFamilies) recent->pop_front();
+  recent->push_back({&gpu, layer, most_batch(seen), most_steps(seen)});
+  return true;
 }
 
 void compile_family(const Gpu& gpu, const Problem& seen) {
@@ -66,7 +96,7 @@ void set_compile_ahead(bool on) { compiles_ahead = on; }
 
 Handle load_with_family(Gpu& gpu, const Problem& problem, const KernelSource& source) {
   if (compiles_ahead && !gpu.is_stand_in() &&
-      !Compilation(source, gpu.architecture()).read_from_cache()) {
+      !Compilation(source, gpu.architecture()).read_from_cache() && is_new_family(gpu, problem)) {
     compile_family(gpu, problem);
   }
   return gpu.load(source);

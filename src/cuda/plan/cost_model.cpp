@@ -241,8 +241,11 @@ Counts count_stepwise_work(const Task& task, const GpuLimits& limits) {
     const double rows = cell.stages[stage].received.size * task.stage_width(stage);
     const double depth = task.operand_width(stage);
     (task.backward ? counts.backward_stages : counts.stages) += steps;
-    if (cell.sums(stage)) counts.launches += steps;
-    if (!cell.multiplies(stage)) continue;
+    // The clocks of a product's call include the launch of its stage.
+    if (!cell.multiplies(stage)) {
+      counts.launches += cell.sums(stage) ? 2 * steps : steps;
+      continue;
+    }
     count_library(task, limits, steps, task.batch, task.backward ? rows : depth,
                   task.backward ? depth : rows, counts);
   }
@@ -276,6 +279,7 @@ const char* largest_share(const Counts& counts) {
   const char* largest = "";
   double most = 0;
   for (const Term& kind : kTerms) {
+    if (counts.*kind.count == 0) continue;
     double clocks = 0;
     for (const Term& term : kTerms) {
       if (std::strcmp(term.bound, kind.bound) == 0) clocks += counts.*term.count * term.clocks;

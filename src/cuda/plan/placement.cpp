@@ -6,6 +6,7 @@ namespace rondo::cuda {
 namespace {
 
 constexpr int kMaxItems = 8;
+constexpr int kLeastUnitRegisters = 38;
 // Unrolled products longer than this take seconds to compile, and overflow the instruction cache.
 constexpr int kMaxUnrolledFragments = 200;
 
@@ -43,7 +44,7 @@ int unit_registers(const Task& task, const Tiling& tiling, const Geometry& g) {
   const int each = passed + early + 1 + std::max(cell.states.size, 2) + (task.operand_masks ? 1 : 0) +
                    step_inputs(task, tiling) + pointers + 4 * later_stages +
                    (task.backward && g.items <= 2 ? cell.projected_gates() : 0);
-  return 38 + 2 * cell.learned_factors() + 8 * later_stages + (tiling.input > 0 ? 10 : 0) +
+  return kLeastUnitRegisters + 2 * cell.learned_factors() + 8 * later_stages + (tiling.input > 0 ? 10 : 0) +
          g.items * each;
 }
 
@@ -73,6 +74,22 @@ int product_registers(const Tiling& tiling, const ProductGeometry& p) {
 
 }  // namespace
 
+bool might_fit(const Task& task, const GpuLimits& limits, const Tiling& tiling) {
+  const cells::Declaration& cell = task.cell();
+  const int threads = tiling.warps * 32;
+  const int row_threads = block_units(tiling, task.shape().widest());
+  if (row_threads > threads || ceil_div(tiling.tile, threads / row_threads) > kMaxItems) return false;
+  int64_t weights = int64_t{cell.projected_gates()} * task.projected_width() * tiling.input;
+  for (int stage = 0; stage < cell.stages.size; ++stage) {
+    if (!cell.multiplies(stage)) continue;
+    weights += int64_t{cell.stages[stage].received.size} * task.stage_width(stage) * task.operand_width(stage);
+  }
+  const int64_t bytes = weights * kVectorBytes / vector_values(tiling.arithmetic) / tiling.blocks;
+  const bool may_stream = tiling.tier == Tier::grid && !tiling.backward && tiling.input == 0;
+  const int64_t room = limits.shared_bytes + 4 * threads * (register_limit(tiling.warps) - kLeastUnitRegisters);
+  return bytes <= int64_t{kMaxUnrolledFragments} * kFragmentBytes * tiling.warps && (may_stream || bytes <= room);
+}
+
 std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, Tiling tiling) {
   const cells::CellShape shape = task.shape();
   const bool single_step = runs_one_step(task.cell(), tiling);
@@ -80,11 +97,8 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
                        : single_step                                  ? 1
                        : task.steps <= 2 || tiling.tier == Tier::grid ? 2
                                                                       : 4;
-  Geometry g = geometry(shape, tiling);
-  if (g.row_threads > tiling.warps * 32 || g.items > kMaxItems ||
-      g.shared_bytes > limits.shared_bytes) {
-    return {};
-  }
+  const Geometry g = geometry(shape, tiling);
+  if (g.shared_bytes > limits.shared_bytes) return {};
   int fragments = 0;
   for (const ProductGeometry& p : g.product) {
     if (p.rows > 0 &&
@@ -100,10 +114,11 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     if (g.product[i].rows > 0)
       choose_columns_at_once(shape, tiling, g, i, all_held || limit < 200 ? 32 : 64);
   }
-  g = geometry(shape, tiling);
   int working = 0, unrolled = 0;
-  for (const ProductGeometry& p : g.product) {
-    if (p.rows > 0) working = std::max(working, product_registers(tiling, p));
+  for (int i = 0; i < kProducts; ++i) {
+    if (g.product[i].rows == 0) continue;
+    const ProductGeometry p = product_geometry(shape, tiling, i);
+    working = std::max(working, product_registers(tiling, p));
     unrolled += p.fragments_each * p.slices_each * p.columns_at_once;
   }
   if (task.cell().count_stages(cells::Exchange::sum) > 0) working = std::max(working, 4 * kPartsAtOnce);

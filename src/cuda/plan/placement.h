@@ -16,5 +16,7 @@ struct Placed {
 // `tiling` has everything set but `input_slots` and the products' fields after `splits`.
 // Returns nothing if the weights do not fit.
 std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, Tiling tiling);
+// A quick test that comes before `place_weights`, and that no choice of splits changes.
+bool might_fit(const Task& task, const GpuLimits& limits, const Tiling& tiling);
 
 }  // namespace rondo::cuda

@@ -125,6 +125,7 @@ class Search {
     while (first < cells::kMaxStages - 1 && !task_.cell().multiplies(first)) ++first;
     for (const int warps : kWarps) {
       tiling.warps = warps;
+      if (!might_fit(task_, limits_, tiling)) continue;
       for (int index = 1; index < kProducts; ++index) balance(tiling, index);
       for (int splits = 1; splits <= (task_.cell().multiplies(first) ? warps : 1); ++splits) {
         if ((warps % splits != 0 && !std::has_single_bit(static_cast<unsigned>(splits))) ||

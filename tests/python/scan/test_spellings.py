@@ -36,7 +36,7 @@ UNARY = [
     lambda v: F.threshold(v, 0.1, -2.0),
     lambda v: v.clamp(-0.5, 0.3) + v.clamp_min(0.1) + v.clip(max=0.2),
     lambda v: v**3 + 2**v - 1.5**v,
-    lambda v: v % 0.7 + v.fmod(0.6) + v // 0.3 + torch.div(v, 0.4, rounding_mode="trunc"),
+    lambda v: v % 0.7 + v.fmod(0.6) + v.detach() // 0.3 + torch.div(v, 0.4, rounding_mode="trunc"),
     lambda v: (v / 3).tanh().asin() + (v / 3).tanh().acos() + (v.tanh() / 2).atanh() + v.tanh().tan(),
     lambda v: v.sigmoid().logit() + (v > 0).float() + (v.int() * 2) + v.type_as(v),
 ]

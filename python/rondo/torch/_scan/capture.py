@@ -18,6 +18,10 @@ from rondo.torch._scan.runner import all_steps
 from rondo.torch._scan.trace import users_line
 
 
+# By default, Dynamo does not notice a hook that is added later.
+_guard_hooks = torch._dynamo.config._make_closure_patcher(skip_nnmodule_hook_guards=False)  # type: ignore[attr-defined]
+
+
 @torch.compiler.assume_constant_result
 def _python_draws() -> int:
     """Dynamo calls Python's `random` once for a graph, where the loop would at every step."""
@@ -112,6 +116,7 @@ class Capture:
         self._compiled = torch.compile(copy, backend=_backend, fullgraph=True)
 
     def __call__(self, *arguments: Any) -> Any:
+        restore = _guard_hooks()
         try:
             try:
                 return self._compiled(*arguments)
@@ -120,6 +125,8 @@ class Capture:
                 return self._compiled(*arguments)
         except exc.TorchDynamoException as error:
             raise UntraceableError(_reason(error)) from None
+        finally:
+            restore()
 
 
 class UntraceableError(UnsupportedError):

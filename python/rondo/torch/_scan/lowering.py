@@ -14,10 +14,11 @@ import torch
 from rondo.torch._scan import elementwise, exchanges
 from rondo.torch._scan import places as at
 from rondo.torch._scan.graph import CustomGradient, Node, Role, batch_axis
-from rondo.torch._scan.places import IrregularError, Places
+from rondo.torch._scan.places import Integers, IrregularError, MixedError, Places
 from rondo.torch._scan.values import Part, Value, Values
 
 _MOST_VALUES = 20_000
+_KEEP_SUMS = ("sum", "view", "_unsafe_view", "_to_copy", "squeeze", "unsqueeze")
 # These exponents have exact forms, which are worth a program of their own.
 _PLAIN_EXPONENTS = (0.5, 1, 2, 3, 4)
 
@@ -28,8 +29,12 @@ def is_unit_wise(node: Node) -> bool:
 
 
 class Lowering:
-    def __init__(self, batch: int, rounds_freely: bool, choices: exchanges.Choices) -> None:
-        """With `rounds_freely`, casts to 16 bits are the caller's precision, not the cell's wish."""
+    def __init__(self, batch: int, rounds_freely: bool, choices: exchanges.Choices, cuts: dict[Node, Integers]) -> None:
+        """With `rounds_freely`, casts to 16 bits are the caller's precision, not the cell's wish.
+
+        `cuts` labels each element of some states. No vector may then reach across two labels.
+        """
+        self._cuts = cuts
         self.batch, self.values = batch, Values()
         self.exchanges = exchanges.Exchanges(self.values, self.value, choices)
         self._rounds_freely = rounds_freely
@@ -114,6 +119,8 @@ class Lowering:
             raise IrregularError
         if not (node.dtype.is_floating_point or node.dtype is torch.bool):
             raise node.refusal(f"has the type {node.dtype}")
+        if node in self._cuts and np.ptp(labels := self._cuts[node][places.first]):
+            raise MixedError(labels)
         return self.values.make("state", len(places), part=Part(node, places))
 
     def _cast(self, node: Node, value: Value) -> Value:
@@ -142,15 +149,18 @@ class Lowering:
         )
         # Its backward may ask for the gradient at these places alone.
         self._known[custom.upstream, places.key] = value.apply("gradient_of")
-        shares = [self.value(_before_summing(it, node.shape), places) for _, it in routed]
+        shares = [self._share(gradient, node.shape, places) for _, gradient in routed]
         value.routes = list(zip(targets, shares, strict=True))
         return value
 
-
-def _before_summing(gradient: Node, shape: tuple[int, ...]) -> Node:
-    """Each unit's share of the gradient of an input that was broadcast to `shape`."""
-    while gradient.shape != shape:
-        if gradient.name not in ("sum", "view", "_unsafe_view", "_to_copy", "squeeze", "unsqueeze"):
+    def _share(self, gradient: Node, shape: tuple[int, ...], places: Places) -> Value:
+        """Each unit's share of the gradient of an input that may have been broadcast to `shape`."""
+        if gradient.shape == shape:
+            return self.value(gradient, places)
+        scales = gradient.name in ("neg", "mul", "div") and len(gradient.sources) == 1
+        if not scales and gradient.name not in _KEEP_SUMS:
             raise gradient.refusal("in a custom backward does not work unit by unit")
-        gradient = gradient.args[0]
-    return gradient
+        share = self._share(gradient.args[0], shape, places)
+        return elementwise.OPERATORS[gradient.name](share, *gradient.args[1:]) if scales else share
+
+

@@ -20,11 +20,17 @@ from rondo.torch._scan.layout import Settings
 from rondo.torch._scan.loop import is_running, where_running
 from rondo.torch._scan.lowering import Lowering, is_unit_wise
 from rondo.torch._scan.outer import Known, OnDevice, Outer, needed_for
-from rondo.torch._scan.places import IrregularError, MixedError, Places
+from rondo.torch._scan.places import Integers, MixedError, Places
 from rondo.torch._scan.values import Value
 
 _MOST_GATES = 8
 _MOST_STATES = 8
+
+
+class _ReadAsOneError(UnsupportedError):
+    def __init__(self, new_state: Node, cuts: dict[Node, Integers]) -> None:
+        super().__init__(*new_state.refusal("makes a state in pieces that the step then mixes").args)
+        self.cuts = cuts
 
 
 class _Core:
@@ -38,7 +44,8 @@ class _Core:
             if old.shape != new.shape:
                 shapes = f"{list(old.shape)} into one of {list(new.shape)}"
                 raise new.refusal(f"turns a state of shape {shapes}")
-            pieces = [(at, lowering.value(old, at), it) for at, it in lowering.pieces(new)]
+            whole = [at for part, _ in lowering.pieces(new) for at, _ in lowering.exchanges.split(old, part)]
+            pieces = [(at, lowering.value(old, at), lowering.value(new, at)) for at in whole]
             self.new_states |= {state: value for _, state, value in pieces}
             self.finals.append([(places, state) for places, state, _ in pieces])
         self.outputs = {it: node.dtype for node, parts in self.leaving.items() for _, it in parts}
@@ -49,13 +56,20 @@ class _Core:
             new = step.new_states[step.states.index(part.node)]
             try:
                 self.new_states[missing[0]] = lowering.value(new, part.places)
-            except (MixedError, IrregularError):
-                raise new.refusal("makes a state in pieces that the step then reads as one") from None
+            except MixedError:
+                raise _ReadAsOneError(new, self._cuts(step)) from None
             if len(self.new_states) > _MOST_STATES:
                 raise new.refusal("makes a state whose units the step then shifts or cuts apart")
         # The kernels always write one output.
         self.outputs = self.outputs or {next(iter(self.new_states.values())): torch.float32}
         self.values = self._needed()
+
+    def _cuts(self, step: Step) -> dict[Node, Integers]:
+        cuts = {state: np.zeros(state.size, np.int64) for state in step.states}
+        for labels, pieces in zip(cuts.values(), self.finals, strict=True):
+            for label, (places, _) in enumerate(pieces):
+                labels[places.first] = label
+        return cuts
 
     def _needed(self) -> list[Value]:
         found, waiting = set(), [*self.new_states, *self.new_states.values(), *self.outputs]
@@ -151,9 +165,16 @@ class Plan:
         step, dtype = self.step, _loop_type(self.step)
         rounds_freely = dtype.itemsize == 2 or torch.is_autocast_enabled(self.device.type)
         leaving = _leaving(step, takes_more)
-        core = _Core(step, leaving, Lowering(batch, rounds_freely, exchanges.Choices()))
+
+        def lower(choices: exchanges.Choices) -> _Core:
+            try:
+                return _Core(step, leaving, Lowering(batch, rounds_freely, choices, {}))
+            except _ReadAsOneError as error:
+                return _Core(step, leaving, Lowering(batch, rounds_freely, choices, error.cuts))
+
+        core = lower(exchanges.Choices())
         if choices := core.better_choices():
-            core = _Core(step, leaving, Lowering(batch, rounds_freely, choices))
+            core = lower(choices)
         self._assembly = Assembly(core.values, core.new_states, core.outputs, dtype, self.device)
         try:
             self.kernel = kernel.kernel_of(json.dumps(dataclasses.asdict(self._assembly.layout)))

@@ -18,6 +18,7 @@ from rondo.torch._scan import markers
 from rondo.torch._scan.explanation import explained
 from rondo.torch._scan.graph import UnsupportedError
 from rondo.torch._scan.loop import loop
+from rondo.torch._scan.places import IrregularError, MixedError
 from rondo.torch._scan.plan import Plan
 from rondo.torch._scan.trace import Described, trace
 
@@ -90,8 +91,8 @@ class Runner:
                 return Plan(trace(module, arguments), x.shape[1], x.device)
         except UnsupportedError as error:
             return error
-        except RuntimeError as error:
-            return UnsupportedError(f"it cannot be traced: {str(error).splitlines()[0]}")
+        except (RuntimeError, MixedError, IrregularError) as error:
+            return UnsupportedError(f"it cannot be traced: {str(error).partition(chr(10))[0]}")
 
     def run(self, module: fx.GraphModule, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
         lengths = None if self._lengths is None else arguments[self._lengths]

@@ -44,7 +44,6 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.nodes: dict[int, tuple[Tensor, Node]] = {}
         self.place = ""
-        self.heeds_grad_mode = torch.is_grad_enabled()
 
     def bind(self, tensor: Tensor, node: Node) -> Node:
         self.nodes[id(tensor)] = tensor, node
@@ -96,9 +95,6 @@ class _Recorder(TorchDispatchMode):
             and node.dtype.is_floating_point
             and any(source.needs_gradient for source in node.sources)
         )
-        is_view = getattr(node.op, "is_view", False)
-        if self.heeds_grad_mode and not torch.is_grad_enabled() and not is_view:
-            node = Node(torch.detach, (node,), node.shape, node.dtype, node.role, name="detach")
         self.bind(tensor, node)
 
 
@@ -136,7 +132,12 @@ class _Tracer(fx.Interpreter):
         result = super().run_node(n)
         if isinstance(first, Tensor) and first._version != version:
             self._check_update(first)
-        return result
+        return tree.tree_map_only(Tensor, self._as_autograd_sees, result)
+
+    def _as_autograd_sees(self, tensor: Tensor) -> Tensor:
+        """`no_grad` and `.data` stop a gradient without any operator that says so."""
+        is_cut_off = tensor.grad_fn is None and all(tensor is not it for it, _ in self.given)
+        return tensor.detach() if is_cut_off and self.node_of(tensor).needs_gradient else tensor
 
     def _check_update(self, updated: Tensor) -> None:
         if updated.requires_grad and torch.is_grad_enabled():
@@ -156,7 +157,10 @@ class _Tracer(fx.Interpreter):
             return self._apply_custom(target, args, kwargs)
         if target is torch.ops.rondo.forward.default:
             inputs, _, config = _operators.from_arguments(args)
-            return [t for t in _fallback.run_again(config, inputs, True) if t is not None]
+            y, _, c, _ = _fallback.run_again(config, inputs, True)
+            if not config.one_step:
+                raise UnsupportedError(f"it runs a whole recurrent layer ({self.recorder.place})")
+            return [y, c, None] if config.cell == "lstm" else [y, None]  # It needs no tape.
         return decompositions.CELLS.get(target, target)(*args, **kwargs)
 
     def _enter(self, states: Sequence[Tensor], xs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -195,11 +199,9 @@ class _Tracer(fx.Interpreter):
     def _with_custom_gradient(self, result: Tensor, inputs: Sequence[Tensor]) -> Tensor:
         value, sources = self.node_of(result), [self.node_of(tensor) for tensor in inputs]
         upstream = Node(None, (), value.shape, value.dtype, Role.GRADIENT, name="a gradient")
-        self.recorder.heeds_grad_mode = False
         gradients = torch.autograd.grad(
             result, inputs, self.fresh(result, upstream, False), allow_unused=True
         )
-        self.recorder.heeds_grad_mode = True
         custom = CustomGradient(
             upstream, tuple(None if g is None else self.node_of(g) for g in gradients)
         )

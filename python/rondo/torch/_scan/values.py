@@ -1,5 +1,6 @@
 """The values of a program while it is built. Each is a vector of units for every sequence."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -73,7 +74,8 @@ class Value:
         return self if self.like(other).is_literal(1) else self.apply("multiply", other)
 
     def __truediv__(self, other: Operand) -> "Value":
-        return self.apply("divide", other) if isinstance(other, Value) else self * (1 / other)
+        has_exact_inverse = not isinstance(other, Value) and math.frexp(other)[0] == 0.5
+        return self * (1 / other) if has_exact_inverse else self.apply("divide", other)
 
     def __rtruediv__(self, other: float) -> "Value":
         return self.like(other) / self
