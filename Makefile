@@ -54,6 +54,7 @@ benchmarks: python
 
 bench-cpu: benchmarks
 	$(PYTHON) bench/compare_cpu.py --json build/cpu.json $(ARGS)
+	$(PYTHON) bench/compare_cpu.py --json build/cpu_int8.json $(ARGS) --precision int8
 
 bench-gpu: benchmarks
 	@test -x build/bench_gpu || { echo "bench_gpu needs the CUDA toolkit and cuDNN 9" >&2; exit 2; }

@@ -25,8 +25,12 @@ Record = dict[str, Any]
 
 BENCH = Path(__file__).resolve().parent
 PEERS = {"f32": ["onednn", "onnxruntime", "torch"], "bf16": ["onednn"]}
+# With int8 weights, rondo meets the f32 peers and this one, which has only an LSTM.
+INT8_PEER = "onnxruntime_int8"
+PEERS["int8"] = [*PEERS["f32"], INT8_PEER]
+NARROWEST_INT8 = 64
 # Relative L2 difference from rondo. The peers' own errors are within it too.
-TOLERANCE = {"f32": 3e-5, "bf16": 5e-2}
+TOLERANCE = {"f32": 3e-5, "bf16": 5e-2, "int8": 2e-2}
 # ONNX Runtime has no such switch.
 AVX2_ONLY = {
     "RONDO_CPU_TARGET": "AVX2",
@@ -47,6 +51,7 @@ class Worker:
         self.name, self.threads = name, threads
         if name in ("rondo", "onednn"):
             command = [options.build / f"bench_cpu_{name}", "--threads", str(threads)]
+            command += ["--weights", "int8"] * (options.precision == "int8")
         else:
             command = [sys.executable, BENCH / "cpu" / "python_worker.py", name, str(threads)]
         environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
@@ -101,6 +106,8 @@ def measure_row(
         for worker in workers:
             if worker.name == "onnxruntime" and row["pass"] == "train":
                 continue
+            if worker.name == INT8_PEER and row["cell"] != "lstm":
+                continue
             record = records[worker.threads]
             folder = Path(scratch) / f"{worker.name}{worker.threads}"
             folder.mkdir()
@@ -115,7 +122,8 @@ def measure_row(
             if folder != inputs:
                 difference = largest_difference(inputs, folder)
                 record["differences"][worker.name] = min(difference, sys.float_info.max)
-                if difference > TOLERANCE[options.precision]:
+                # That peer saturates on AVX2, so its difference is only recorded.
+                if difference > TOLERANCE[options.precision] and worker.name != INT8_PEER:
                     record["failures"][worker.name] = f"differs from rondo by {difference:.1e}"
 
     for _ in range(options.rounds):
@@ -132,9 +140,13 @@ def measure_row(
                 record["floor_us"] = min(record.get("floor_us", math.inf), reply["floor_us"])
 
     peers: list[tuple[float, str]] = []
+    int8_us = math.inf
     for record in records.values():
         times = record["times_us"]
-        peers += [(time_us, name) for name, time_us in times.items() if name != "rondo"]
+        peers += [(time_us, name) for name, time_us in times.items() if name not in ("rondo", INT8_PEER)]
+        if INT8_PEER in times and "rondo" in times:
+            int8_us = min(int8_us, times[INT8_PEER])
+            record["over_int8"] = int8_us / times["rondo"]
         if peers and "rondo" in times:
             record["peer_us"], record["peer"] = min(peers)
             record["speedup"] = record["peer_us"] / times["rondo"]
@@ -146,6 +158,8 @@ def print_record(record: Record, names: list[str]) -> None:
     line = f"{record['name']:<18} {record['pass']:<5} {record['threads']:>3}"
     line += "".join(f" {times[name]:11.1f}" if name in times else f" {'-':>11}" for name in names)
     line += f" {record['speedup']:7.2f}" if "speedup" in record else f" {'-':>7}"
+    if "over_int8" in record:
+        line += f" {record['over_int8']:7.2f}"
     if "floor_us" in record and "rondo" in times:
         line += f" {times['rondo'] / record['floor_us']:7.2f}"
     line += "".join(f"  FAILED {name}: {why}" for name, why in record["failures"].items())
@@ -157,14 +171,17 @@ def summarize(records: list[Record]) -> list[Record]:
     for record in records:
         if "speedup" in record and not record["failures"]:
             for label in (record["pass"], "all"):
-                groups[record["threads"], label].append(record)
+                groups[record["threads"], label].append(record["speedup"])
+            if "over_int8" in record:
+                groups[record["threads"], "over int8"].append(record["over_int8"])
     return [
         {
             "threads": threads,
             "pass": label,
             "rows": len(group),
-            "speedup": statistics.geometric_mean(record["speedup"] for record in group),
-            "lowest": min(record["speedup"] for record in group),
+            "speedup": statistics.geometric_mean(group),
+            "median": statistics.median(group),
+            "lowest": min(group),
         }
         for (threads, label), group in sorted(groups.items())
     ]
@@ -184,7 +201,7 @@ def start_workers(
                 stack.callback(own[-1].close)
             for worker in own:
                 reply = worker.ask(
-                    list=str(options.suite), match=options.match, precision=options.precision
+                    list=str(options.suite), match=options.match, precision=options.precision.replace("int8", "f32")
                 )
         except WorkerError as error:
             if name == "rondo":
@@ -209,7 +226,7 @@ def parse_options() -> argparse.Namespace:
     add("--suite", type=Path, default=BENCH / "cpu_suite.tsv")
     add("--match", type=words, default=[], help='only rows whose "NAME PASS" holds one of these')
     add("--threads", type=counts, default=[1, 2], help="default: 1,2")
-    add("--precision", choices=PEERS, default="f32", help="bf16 is compared with oneDNN's alone")
+    add("--precision", choices=PEERS, default="f32", help="bf16 is compared with oneDNN's alone; int8 stands for rondo's weights, on the inference rows of hidden 64 and up")
     add("--peers", type=words, help="default: onednn,onnxruntime,torch")
     add("--avx2", action="store_true", help="hold all but ONNX Runtime to AVX2")
     add("--rounds", type=int, default=7)
@@ -238,8 +255,10 @@ def main() -> int:
         print(", ".join(f"{name} {version}" for name, version in report["versions"].items()))
         names = list(report["versions"])
         heading = "".join(f" {name:>11}" for name in names)
-        print(f"{'microseconds':<20} threads{heading} speedup x floor")
+        print(f"{'microseconds':<20} threads{heading} speedup {'x int8' if options.precision == 'int8' else 'x floor'}")
         for index, row in enumerate(rows):
+            if options.precision == "int8" and (row["pass"] == "train" or row["hidden"] < NARROWEST_INT8):
+                continue
             for record in measure_row(index, row, workers, options):
                 print_record(record, names)
                 report["rows"].append(record)
@@ -250,7 +269,8 @@ def main() -> int:
     for group in report["summary"]:
         print(
             f"{group['threads']} thread(s), {group['pass']:<5}: geometric mean "
-            f"{group['speedup']:.2f} over {group['rows']} rows, lowest {group['lowest']:.2f}"
+            f"{group['speedup']:.2f} over {group['rows']} rows, median {group['median']:.2f}, "
+            f"lowest {group['lowest']:.2f}"
         )
     for name, reason in report["missing"].items():
         print(f"MISSING PEER {name}: {reason}")

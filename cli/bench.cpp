@@ -25,7 +25,7 @@ class Bench : public Command {
         {{"--gemm", &gemm_, "Time matrix products of the shapes MxKxN that follow"},
          {"--stream", &stream_,
           "Report the median, 99th and 99.9th percentile of a session's call"},
-         {"--weights", &weights_, "CPU inference: hold the matrices as f16 or bf16"}});
+         {"--weights", &weights_, "Inference: hold the matrices as f16, bf16 or int8"}});
   }
   std::string words_help() const override { return Selection::words_help(); }
 

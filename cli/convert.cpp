@@ -12,12 +12,19 @@ class Convert : public Command {
         {"-o,--output", &output_, "The safetensors file to write", true},
         {"--precision", &precision_,
          "Store the weights as f32, f16 or bf16 (default: as they are)"},
+        {"--weights", &weights_, "Store the matrices as int8, with a scale for each row"},
     });
   }
 
   int run(const Context& context) override {
     refuse_overwrite(output_, model_);
     std::vector<StoredLayer> layers = read_layers(model_, choice_.read_options());
+    if (!weights_.empty() && (weights_ != "int8" || !precision_.empty())) {
+      throw Error("convert takes either --weights int8, or --precision for any other type");
+    }
+    for (StoredLayer& layer : layers) {
+      layer.is_int8 = !weights_.empty() || (layer.is_int8 && precision_.empty());
+    }
     if (!precision_.empty()) {
       const DType dtype = dtype_of(parse_precision(precision_));
       for (StoredLayer& layer : layers) set_type(layer.weights, dtype);
@@ -40,6 +47,7 @@ class Convert : public Command {
   std::string model_;
   std::string output_;
   std::string precision_;
+  std::string weights_;
   LayerChoice choice_;
 };
 

@@ -14,6 +14,7 @@ namespace {
 constexpr std::string_view kRowFormat = "{:{}}  {:18}  {:>6}  {:>6}  {:>6}  {:9}  {}";
 
 std::string weight_type(const StoredLayer& layer) {
+  if (layer.is_int8) return to_string(DType::int8);
   if (layer.listed_dtype) return to_string(*layer.listed_dtype);
   return layer.weights.empty() ? "" : to_string(layer.weights[0].weight_hh.dtype());
 }

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "base/fail.h"
+#include "check/compare.h"
 #include "console.h"
 #include "json.h"
 #include "model_file.h"
@@ -71,6 +72,7 @@ class Run : public Command {
         {"--lengths", &lengths_, "The steps of each sequence, integers [batch]"},
         {"--attention", &attention_, "An AUGRU's attention, [steps, batch]"},
         {"--precision", &precision_, "f32 (the default), tf32, f16 or bf16"},
+        {"--weights", &weights_, "Hold the matrices as f16, bf16 or int8, and report the error"},
         {"--threads", &threads_, "CPU threads at most"},
     });
   }
@@ -88,8 +90,11 @@ class Run : public Command {
     const ForwardOptions options = read_options(layer, x, device, precision);
     note_assumptions(layer);
 
-    const Model model(layer.spec, std::move(layer.weights), device,
-                      {.dtype = dtype_of(precision), .tf32 = options.tf32});
+    ModelOptions frozen{.dtype = dtype_of(precision), .tf32 = options.tf32};
+    if (layer.is_int8 && precision == Precision::f32) frozen.weight_dtype = DType::int8;
+    if (!weights_.empty()) frozen.weight_dtype = parse_dtype(weights_);
+    const Tensor exact = weights_.empty() ? Tensor() : output_in_f32(layer, x, device, options);
+    const Model model(layer.spec, std::move(layer.weights), device, frozen);
     const Output out = model.forward(x.to(model.dtype()).to(device), options);
     synchronize(device);
 
@@ -98,20 +103,29 @@ class Run : public Command {
     if (!cn_.empty()) files.emplace_back(cn_, state_axes_.to_file(out.c));
     write_npy(files);
     const Dims& shape = files[0].second.shape();
-    if (context.json) {
-      print_json({{"layer", layer.name},
-                  {"device", to_string(device)},
-                  {"precision", precision_},
-                  {"output", y_},
-                  {"shape", json_dims(shape)}});
-    } else {
-      note(fmt::format("ran {} on {} in {}; wrote {} to {}", layer.name, to_string(device),
-                       precision_, to_string(shape), y_));
+    Json report{{"layer", layer.name},
+                {"device", to_string(device)},
+                {"precision", precision_},
+                {"output", y_},
+                {"shape", json_dims(shape)}};
+    std::string text = fmt::format("ran {} on {} in {}; wrote {} to {}", layer.name, to_string(device), precision_, to_string(shape), y_);
+    if (exact) {
+      const double error = check::compare("y", out.y.to(Device::cpu()), exact, 0).error;
+      report.update({{"weights", weights_}, {"error", error}});
+      text += fmt::format("; with {} weights it differs from f32 by {:.2g}% (relative L2)", weights_, 100 * error);
     }
+    context.json ? print_json(report) : note(text);
     return kExitGood;
   }
 
  private:
+  static Tensor output_in_f32(const StoredLayer& layer, const Tensor& x, Device device, ForwardOptions options) {
+    options.tf32 = false;
+    if (options.attention) options.attention = options.attention.to(DType::f32);
+    const Model model(layer.spec, layer.weights, device, {.dtype = DType::f32});
+    return model.forward(x.to(DType::f32).to(device), options).y.to(Device::cpu());
+  }
+
   /// Reads x. Its rank also decides how the axes of the other files are read and written.
   Tensor read_input(const StoredLayer& layer) {
     const Tensor x = read_floating(x_);
@@ -166,7 +180,7 @@ class Run : public Command {
     return lengths.to(DType::i64).reshape({batch});
   }
 
-  std::string model_, x_, y_, h0_, c0_, hn_, cn_, lengths_, attention_;
+  std::string model_, x_, y_, h0_, c0_, hn_, cn_, lengths_, attention_, weights_;
   std::string precision_ = "f32";
   bool batch_first_ = false;
   bool time_major_ = false;

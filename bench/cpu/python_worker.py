@@ -1,12 +1,15 @@
 """PyTorch or ONNX Runtime in the CPU comparison; worker.h gives the protocol.
 
-Usage: python_worker.py torch|onnxruntime THREADS
+Usage: python_worker.py torch|onnxruntime|onnxruntime_int8 THREADS
 """
 
+import functools
 import importlib
 import json
+import logging
 import math
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -129,9 +132,23 @@ def onnx_model(row: dict[str, Any], data: Arrays) -> tuple[bytes, Arrays, Arrays
     return model.SerializeToString(), inputs, outputs
 
 
-def prepare_onnxruntime(row: dict[str, Any], data: Arrays, threads: int) -> Prepared:
+def quantised(model: bytes) -> bytes:
+    """As its users do it. The LSTM nodes become DynamicQuantizeLSTM."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    logging.disable()
+    with tempfile.TemporaryDirectory() as folder:
+        plain, result = Path(folder) / "f32.onnx", Path(folder) / "int8.onnx"
+        plain.write_bytes(model)
+        quantize_dynamic(plain, result, op_types_to_quantize=["LSTM"])
+        return result.read_bytes()
+
+
+def prepare_onnxruntime(row: dict[str, Any], data: Arrays, threads: int, int8: bool = False) -> Prepared:
     onnxruntime = importlib.import_module("onnxruntime")
     model, inputs, outputs = onnx_model(row, data)
+    if int8:
+        model = quantised(model)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -165,7 +182,8 @@ def minimum_us(work: Work, seconds: float) -> float:
 
 def main() -> None:
     peer, threads = sys.argv[1], int(sys.argv[2])
-    prepare = {"torch": prepare_torch, "onnxruntime": prepare_onnxruntime}[peer]
+    package, _, int8 = peer.partition("_")
+    prepare = prepare_torch if package == "torch" else functools.partial(prepare_onnxruntime, int8=bool(int8))
     works: list[Work] = []
     for line in sys.stdin:
         request = json.loads(line)
@@ -179,7 +197,7 @@ def main() -> None:
                 for name, array in results.items():
                     np.save(Path(request["folder"]) / f"{name}.npy", array)
             else:
-                reply["version"] = importlib.import_module(peer).__version__
+                reply["version"] = importlib.import_module(package).__version__
         except Exception as error:  # The comparison reports it, and goes on without this peer.
             reply["error"] = f"{type(error).__name__}: {error}"
         print(json.dumps(reply), flush=True)

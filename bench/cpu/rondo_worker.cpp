@@ -15,9 +15,9 @@ Prepared prepare_training(const Call& inputs) {
   return {.work = [call] { call->run(); }, .results = call->results()};
 }
 
-Prepared prepare_inference(const Workload& workload, const Call& inputs) {
+Prepared prepare_inference(const Workload& workload, const Call& inputs, std::optional<DType> weight_dtype) {
   const auto session = std::make_shared<Session>(
-      Model(workload.spec, inputs.weights)
+      Model(workload.spec, inputs.weights, {}, {.weight_dtype = weight_dtype})
           .session(
               {.batch = workload.batch, .max_steps = workload.steps, .threads = workload.threads}));
   const Results results = unwritten_results(inputs);
@@ -29,12 +29,12 @@ Prepared prepare_inference(const Workload& workload, const Call& inputs) {
   return {.work = work, .results = results};
 }
 
-Prepared prepare(const Workload& workload, const Call& inputs) {
+Prepared prepare(const Workload& workload, const Call& inputs, std::optional<DType> weight_dtype) {
   Prepared prepared =
-      workload.train ? prepare_training(inputs) : prepare_inference(workload, inputs);
+      workload.train ? prepare_training(inputs) : prepare_inference(workload, inputs, weight_dtype);
   const Plan plan = plans(workload).at(0);
   prepared.details = {{"plan", fmt::format("{} {} {}", plan.tier, plan.form, plan.description)}};
-  if (workload.precision == Precision::f32) {
+  if (workload.precision == Precision::f32 && !weight_dtype) {
     prepared.measure_floor_us = [workload] { return floor_us(workload); };
   }
   return prepared;

@@ -26,8 +26,9 @@ void write_tensors(const std::string& folder, const Call& inputs, const Results&
 }  // namespace
 
 int serve(int argc, char** argv, const std::string& version,
-          const std::function<Prepared(const Workload&, const Call&)>& prepare) {
+          const std::function<Prepared(const Workload&, const Call&, std::optional<DType> weight_dtype)>& prepare) {
   int threads = 1;
+  std::string weights;
   std::vector<check::NamedWorkload> rows;
   Prepared prepared;
   const auto answer = [&](const Json& request) -> Json {
@@ -40,7 +41,7 @@ int serve(int argc, char** argv, const std::string& version,
       Workload workload = rows.at(request["load"].get<size_t>()).workload;
       workload.threads = threads;
       const Call inputs = seeded_call(workload);
-      prepared = prepare(workload, inputs);
+      prepared = prepare(workload, inputs, weights.empty() ? std::optional<DType>() : parse_dtype(weights));
       write_tensors(request.at("folder"), inputs, prepared.results);
       return prepared.details;
     }
@@ -53,6 +54,7 @@ int serve(int argc, char** argv, const std::string& version,
 
   Program program("A contender in the CPU comparison; compare_cpu.py starts it.");
   program.option("--threads", threads, "Threads of each call");
+  program.option("--weights", weights, "How rondo holds the matrices");
   return program.run(argc, argv, [&] {
     for (std::string line; std::getline(std::cin, line);) {
       Json reply;

@@ -34,7 +34,9 @@ typedef struct rondo_load_options {
   size_t struct_bytes; /* Set it to sizeof(rondo_load_options). */
   const char* layer;   /* The layer's name; needed where the file has several. */
   const char* cell;    /* Such as "rnn_relu", which PyTorch saves just as it saves "rnn_tanh". */
-  const char* weight_dtype; /* How the matrices are held: "f32" (the default), "f16" or "bf16". */
+  /* How the matrices are held: "f32", "f16", "bf16" or "int8". By default an int8 file stays so,
+   * and any other becomes f32. */
+  const char* weight_dtype;
 } rondo_load_options;
 
 /* Reads a recurrent layer of a safetensors or ONNX file. `options` may be null. */

@@ -36,6 +36,9 @@ struct StoredLayer {
   /// Empty if rondo can run it. Otherwise the reason; there are no weights, and `spec` is partial.
   std::string refusal{};
   std::optional<DType> listed_dtype{};  ///< From `list_layers` alone: the type of the weights.
+  /// The file holds the matrices in rondo's int8 form, and `weights` has their values as f32.
+  /// `save` writes that form if this is set, and `load` then freezes them as int8 by default.
+  bool is_int8 = false;
 };
 
 struct ReadOptions {

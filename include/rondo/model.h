@@ -9,8 +9,8 @@ namespace rondo {
 
 struct ModelOptions {
   std::optional<DType> dtype{};  ///< Of inputs and outputs. Default: the weights' (f32 for f64).
-  /// CPU: hold the matrices as f16 or bf16 under f32 activations, to halve the memory that they
-  /// take.
+  /// Rounds the matrices, which then take less memory and less time on a CPU: to f16, bf16 or int8
+  /// under f32 activations there, and to int8 under f32 or f16 on a GPU.
   std::optional<DType> weight_dtype{};
   bool tf32 = false;
 };
@@ -91,10 +91,11 @@ class Model {
   Model(const Spec& spec, Weights weights, Device device = {}, const ModelOptions& options = {});
 
   const Spec& spec() const;
-  /// To read, not to write.
+  /// To read, not to write. An int8 model unpacks them at the first call, and then keeps them.
   const Weights& weights() const;
   Device device() const;
   DType dtype() const;
+  DType weight_dtype() const;
 
   /// A session at zero state. It keeps the weights alive.
   Session session(const SessionOptions& options = {}) const;

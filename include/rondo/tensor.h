@@ -17,11 +17,12 @@
 
 namespace rondo {
 
-/// The integer types serve for lengths, seeds and masks; u8 is also bool.
-enum class DType : uint8_t { f32, f16, bf16, f64, i32, i64, u8 };
+/// The integer types serve for lengths, seeds and masks; u8 is also bool. No tensor has `int8`, which
+/// is a way to hold frozen weights.
+enum class DType : uint8_t { f32, f16, bf16, f64, i32, i64, u8, int8 };
 
 constexpr int64_t size_of(DType dtype) {
-  constexpr std::array<int64_t, 7> kBytes{4, 2, 2, 8, 4, 8, 1};
+  constexpr std::array<int64_t, 8> kBytes{4, 2, 2, 8, 4, 8, 1, 1};
   return kBytes[static_cast<size_t>(dtype)];
 }
 constexpr bool is_floating(DType dtype) { return dtype <= DType::f64; }

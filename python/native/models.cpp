@@ -175,6 +175,7 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("weights",
                    [](const Model& self) { return to_arrays(self.weights(), {}, Access::read); })
       .def_prop_ro("device", [](const Model& self) { return to_string(self.device()); })
+      .def_prop_ro("weight_dtype", [](const Model& self) { return to_string(self.weight_dtype()); })
       .def_prop_ro("dtype", [](const Model& self) { return to_string(self.dtype()); })
       .def("session", &open_session, "batch"_a = 1, "max_steps"_a = SessionOptions{}.max_steps,
            nb::kw_only(), "threads"_a = 1, "stream"_a = 0, "A session at zero state.");

@@ -49,8 +49,8 @@ def InferenceSession(
     `weight_dtype` "f16" or "bf16" holds the recurrent nodes' matrices in half the memory, which is
     faster. The other arguments are those of `onnxruntime.InferenceSession`.
     """
-    if weight_dtype not in (None, "f32", "f16", "bf16"):
-        raise Error(f"weight_dtype is {weight_dtype!r}; it must be 'f32', 'f16' or 'bf16'")
+    if weight_dtype not in (None, "f32", "f16", "bf16", "int8"):
+        raise Error(f"weight_dtype is {weight_dtype!r}; it must be 'f32', 'f16', 'bf16' or 'int8'")
     _register()
     options = sess_options or onnxruntime.SessionOptions()
     settings = {

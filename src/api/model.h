@@ -1,6 +1,8 @@
 // What a model holds, for its sessions and runners.
 #pragma once
 
+#include <mutex>
+
 #include "api/passes.h"
 #include "rondo/model.h"
 
@@ -8,10 +10,15 @@ namespace rondo {
 
 struct Model::Frozen {
   Spec spec;
-  Weights weights;
+  Weights weights;  // Where the packed form is all that is kept, the matrices are zeros without memory.
   Device device;
   DType dtype = DType::f32;
+  DType weight_dtype = DType::f32;
   ModelWeights ready;
+  mutable std::once_flag unpacking;
+  mutable Weights unpacked;
+
+  bool keeps_only_packed() const { return ready.frozen.packing.dtype == DType::int8; }
 };
 
 }  // namespace rondo

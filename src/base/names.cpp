@@ -10,7 +10,7 @@ namespace {
 
 using Names = std::span<const std::string_view>;
 
-constexpr std::string_view kDTypes[] = {"f32", "f16", "bf16", "f64", "i32", "i64", "u8"};
+constexpr std::string_view kDTypes[] = {"f32", "f16", "bf16", "f64", "i32", "i64", "u8", "int8"};
 constexpr std::string_view kPrecisions[] = {"f32", "tf32", "f16", "bf16"};
 constexpr std::string_view kDirections[] = {"forward", "reverse", "concat", "sum"};
 constexpr std::string_view kCells[] = {

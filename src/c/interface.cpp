@@ -61,8 +61,8 @@ rondo_status guarded(const char* function, rondo_status on_error, Body body) noe
 }
 
 rondo::DType parse_weight_dtype(std::string_view name) {
-  if (name != "f32" && name != "f16" && name != "bf16") {
-    refuse(R"(weight_dtype is "{}"; it must be "f32", "f16" or "bf16")", name);
+  if (name != "f32" && name != "f16" && name != "bf16" && name != "int8") {
+    refuse(R"(weight_dtype is "{}"; it must be "f32", "f16", "bf16" or "int8")", name);
   }
   return rondo::parse_dtype(name);
 }

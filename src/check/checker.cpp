@@ -57,6 +57,17 @@ Results run_on_device(const Case& test, const Call& call, Outcome& outcome) {
   return results;
 }
 
+/// The reference has the weights from before they were rounded.
+std::vector<Comparison> compare_rounded(const Case& test, const Output& actual, const Output& expected) {
+  const DType held = *test.weight_dtype;
+  const double limit = held == DType::int8   ? (test.input_scale > 1 ? 3.5e-2 : 2e-2)
+                       : held == DType::bf16 ? tolerance(Precision::bf16, false)
+                                             : tolerance(Precision::f16, false);
+  std::vector all{compare("y", actual.y, expected.y, limit), compare("h", actual.h, expected.h, limit)};
+  if (expected.c) all.push_back(compare("c", actual.c, expected.c, limit));
+  return all;
+}
+
 bool compiles(std::span<const Workload> workloads, const CompileOptions& options) {
   try {
     compile(workloads, options);
@@ -139,6 +150,10 @@ Outcome check_case(const Case& test, int threads) {
     const Results expected = reference(call, {.threads = threads});
     if (call.backward.accumulate) add_earlier_gradients(test, call, expected.gradients.weights);
     const Results actual = run_on_device(test, call, outcome);
+    if (test.weight_dtype) {
+      outcome.tensors = compare_rounded(test, actual.output, expected.output);
+      return outcome;
+    }
     outcome.tensors =
         verify(call, promised_precision(call, test.workload.device), actual, expected, threads);
   } catch (const std::exception& error) {

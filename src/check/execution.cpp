@@ -21,7 +21,7 @@ Execution::Execution(const Case& test, const Call& call, Workspace workspace)
   };
   allocate_output(test);
   if (call_.with_backward) allocate_gradients(test);
-  passes_ = test.entry == Entry::model ? model_passes() : compose(call_, results_);
+  passes_ = test.entry == Entry::model ? model_passes(test) : compose(call_, results_);
 }
 
 void Execution::allocate_output(const Case& test) {
@@ -88,8 +88,8 @@ Passes Execution::allocating_passes() {
           }};
 }
 
-Passes Execution::model_passes() {
-  const Model model(call_.spec, call_.weights, call_.x.device(), {.tf32 = call_.forward.tf32});
+Passes Execution::model_passes(const Case& test) {
+  const Model model(call_.spec, call_.weights, call_.x.device(), {.weight_dtype = test.weight_dtype, .tf32 = call_.forward.tf32});
   results_.output.tape = make_tape(call_);
   return {[this, model](Stream stream) {
             call_.forward.stream = stream;

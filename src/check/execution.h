@@ -27,7 +27,7 @@ class Execution {
   void allocate_output(const Case& test);
   void allocate_gradients(const Case& test);
   Passes allocating_passes();
-  Passes model_passes();
+  Passes model_passes(const Case& test);
 
   Placement placement_;
   Call call_;

@@ -21,10 +21,6 @@ constexpr std::chrono::seconds kUsualTime{1};
 constexpr std::chrono::seconds kLongestTime{10};
 constexpr int kWarmUpCalls = 10;
 
-bool fits_a_session(const Case& test) {
-  return !test.workload.train && !test.separate_stacks && test.incoming_width == 0;
-}
-
 class Streamer {
  public:
   Streamer(const Case& test, std::optional<DType> weight_dtype, int threads)
@@ -48,11 +44,11 @@ class Streamer {
 
 double time_case_us(const Case& test, std::optional<DType> weight_dtype) {
   const Device device = test.workload.device;
-  if (!device.is_cuda() && fits_a_session(test)) {
+  if ((!device.is_cuda() || weight_dtype) && fits_a_session(test)) {
     Streamer streamer(test, weight_dtype, thread_count(test.workload.threads));
     return time_us(device, [&](Stream) { streamer.run(); });
   }
-  if (weight_dtype) fail("narrower weights need a session on the CPU");
+  if (weight_dtype) fail("narrower weights need a session");
 
   Execution execution(test, make_call(test), Execution::Workspace::kept);
   execution.run();

@@ -40,7 +40,8 @@ class CpuRecurrence final : public Recurrence {
     Packing packing = packing_of(problem);
     packing.has_matrices = true;
     // The tiny kernel reads only f32, and its weights fit the cache anyway.
-    if (problem.stack.projected_width() > kTinyWidth) packing.dtype = matrices;
+    const int64_t widest_in_f32 = matrices == DType::int8 ? kTinyWidth / 2 : kTinyWidth;
+    if (problem.stack.projected_width() > widest_in_f32) packing.dtype = matrices;
     Problem frozen = problem;
     frozen.frozen = packing;
     const WeightLayout layout(frozen);
@@ -48,6 +49,10 @@ class CpuRecurrence final : public Recurrence {
     std::memset(memory.get(), 0, layout.bytes());
     layout.pack(parameters, shared, memory.get(), 1);
     return {packing, memory};
+  }
+
+  void unpack(const Problem& frozen, const void* memory, std::span<const Parameters> parameters) override {
+    WeightLayout(frozen).unpack(memory, parameters);
   }
 
   std::unique_ptr<const RecurrencePlan> plan(const Problem& problem,

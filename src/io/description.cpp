@@ -10,8 +10,8 @@ namespace {
 using Metadata = std::map<std::string, std::string>;
 
 constexpr const char* kFormatKey = "rondo.format";
-// A file takes the oldest version that can hold its layers. Version 2 adds the fields that alter a
-// cell, which a reader of version 1 would pass over in silence.
+// A file takes the oldest version that can hold its layers. Version 2 adds int8, and the fields that
+// alter a cell, which a reader of version 1 would pass over in silence.
 constexpr const char* kFirstFormat = "1";
 constexpr const char* kFormat = "2";
 constexpr const char* kCountKey = "rondo.count";
@@ -82,6 +82,7 @@ Description read_description(const Metadata& metadata, int64_t index) {
     spec.clip = parse_float(text("clip"), key_of(index, "clip"));
     spec.input_forget = flag("input_forget");
   }
+  layer.is_int8 = metadata.contains(key_of(index, "int8")) && flag("int8");
   validate(spec);
   return layer;
 }
@@ -112,7 +113,7 @@ std::string tensor_name(const Description& layer, int64_t index, const WeightFie
   const int64_t directions = layer.spec.directions();
   return fmt::format("{}{}_l{}{}{}", layer.prefix, field.name, index / directions,
                      index % directions == 1 ? "_reverse" : "",
-                     pytorch_has(layer.spec) ? "" : kOwnSuffix);
+                     pytorch_has(layer.spec) && !layer.is_int8 ? "" : kOwnSuffix);
 }
 
 std::vector<Description> read_descriptions(const Metadata& metadata) {
@@ -142,8 +143,9 @@ void add_description(Metadata& metadata, const Description& layer) {
     set("activations", activations_text(spec));
     set("clip", spec.clip);
     set("input_forget", spec.input_forget);
-    metadata[kFormatKey] = std::string(kFormat);
   }
+  if (layer.is_int8) set("int8", true);
+  if (spec.is_altered() || layer.is_int8) metadata[kFormatKey] = std::string(kFormat);
   metadata[kCountKey] = std::to_string(index + 1);
   // Loaders of PyTorch models look for this where there is any metadata.
   metadata.try_emplace("format", "pt");

@@ -13,11 +13,15 @@ namespace rondo::io {
 /// and silently run a different layer.
 inline constexpr std::string_view kOwnSuffix = "_rondo";
 
+/// This follows the name of an int8 matrix, for the tensor of its rows' scales.
+inline constexpr std::string_view kScalesSuffix = "_scales";
+
 struct Description {
   std::string name{};
   std::string prefix{};
   Spec spec{};
   bool batch_first = false;
+  bool is_int8 = false;
 };
 
 /// An initial state or lengths that a file holds beside the weights. Its tensor is named prefix +

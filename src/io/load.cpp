@@ -91,7 +91,7 @@ StoredLayer read_found(const FoundLayer& found, const ReadOptions& options, Read
     }
     const std::optional<DType> widest = type_to_widen_to(layer.weights);
     if (reading == Reading::shapes) {
-      layer.listed_dtype = widest.value_or(layer.weights[0].weight_hh.dtype());
+      layer.listed_dtype = layer.is_int8 ? DType::int8 : widest.value_or(layer.weights[0].weight_hh.dtype());
       layer.weights.clear();
     } else {
       if (widest) widen(layer.weights, *widest);
@@ -130,7 +130,7 @@ StoredLayer read_one(const Source& source, const ReadOptions& options) {
 
 template <class File>
 Model load_model(const File& file, Device device, const ReadOptions& read,
-                 const ModelOptions& model) {
+                 ModelOptions model) {
   StoredLayer layer = read_with("load", file, [&](const Source& source) {
     StoredLayer one = read_one(source, read);
     for (const FixedInput& fixed : kFixedInputs) {
@@ -142,6 +142,9 @@ Model load_model(const File& file, Device device, const ReadOptions& read,
     }
     return one;
   });
+  const DType dtype = model.dtype.value_or(DType::f32);
+  const bool takes_int8 = dtype == DType::f32 || (dtype == DType::f16 && device.is_cuda());
+  if (layer.is_int8 && takes_int8 && !model.weight_dtype) model.weight_dtype = DType::int8;
   return {layer.spec, std::move(layer.weights), device, model};
 }
 

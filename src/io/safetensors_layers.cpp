@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/quantize.h"
 #include "base/text.h"
 #include "io/description.h"
 #include "io/found_layer.h"
@@ -73,10 +74,11 @@ class Module {
             sums_biases_ && field.member == kSummedBias.member ? kSummedBias : field;
         const std::string name =
             step_cell_ ? prefix_ + stored.name
-                       : tensor_name({.prefix = prefix_, .spec = named_as}, i, stored);
+                       : tensor_name({.prefix = prefix_, .spec = named_as, .is_int8 = layer.is_int8}, i, stored);
         // Only a file of unknown origin may have one bias for the two.
         const bool optional = !described && shape.size() == 1 && !has(stored.name);
-        if (!optional) weights.*field.member = take(name, shape);
+        const bool is_int8 = layer.is_int8 && std::string_view(field.name).starts_with("weight");
+        if (!optional) weights.*field.member = is_int8 ? take_int8(name, shape) : take(name, shape);
       }
     }
   }
@@ -178,15 +180,29 @@ class Module {
     return shape;
   }
 
-  Tensor take(const std::string& name, const Dims& shape) {
+  const Safetensors::Entry& shaped_entry(const std::string& name, const Dims& shape) const {
     const Safetensors::Entry& found = entry(name);
     if (Dims(found.shape) != shape) {
       refuse_layer("tensor {} has shape {}; it needs {}", quote(name), to_string(found.shape),
                    to_string(shape));
     }
+    return found;
+  }
+
+  Tensor take_int8(const std::string& name, const Dims& shape) {
+    const Safetensors::Entry& values = shaped_entry(name, shape);
+    if (values.dtype != "I8") refuse_layer("tensor {} is {}; it needs I8", quote(name), values.dtype);
+    used_.insert(name);
+    const Tensor scales = take(name + std::string(kScalesSuffix), {shape[0]});
+    if (reading_ == Reading::shapes) return placeholder(shape, DType::f32);
+    return dequantized({values.read(), scales.to(DType::f32)});
+  }
+
+  Tensor take(const std::string& name, const Dims& shape) {
+    const Safetensors::Entry& found = shaped_entry(name, shape);
     const DType dtype = find_type(&ElementType::safetensors, found.dtype)->dtype;
     if (!is_floating(dtype)) {
-      refuse_layer("tensor {} is {}; rondo runs floating-point weights, not quantised ones",
+      refuse_layer("tensor {} is {}; rondo reads floating-point weights, or quantised ones that it wrote itself",
                    quote(name), found.dtype);
     }
     used_.insert(name);
@@ -234,6 +250,7 @@ FoundLayer described_layer(const std::shared_ptr<const Safetensors>& file,
   return {description.name, [=](StoredLayer& layer) {
             layer.spec = description.spec;
             layer.batch_first = description.batch_first;
+            layer.is_int8 = description.is_int8;
             Module module(*file, description.prefix, false, reading);
             module.read_weights(layer, layer.spec, true);
             module.refuse_unused_weights();

@@ -1,5 +1,6 @@
 // Saves layers as safetensors.
 #include "base/fail.h"
+#include "base/quantize.h"
 #include "base/text.h"
 #include "io/description.h"
 #include "io/safetensors.h"
@@ -12,7 +13,8 @@ void add_under(TensorFile& file, const StoredLayer& layer, const std::string& pr
   if (!layer.refusal.empty()) fail("layer {}: {}", quote(layer.name), layer.refusal);
   validate(layer.spec, layer.weights);
   validate_fixed_inputs(layer);
-  const Description description{layer.name, prefix, layer.spec, layer.batch_first};
+  const Description description{layer.name, prefix, layer.spec, layer.batch_first, layer.is_int8};
+  std::map<std::string, StoredForm> forms;
   NamedTensors tensors;
   for (int64_t i = 0; i < std::ssize(layer.weights); ++i) {
     for (const WeightField& field : kWeightFields) {
@@ -20,8 +22,16 @@ void add_under(TensorFile& file, const StoredLayer& layer, const std::string& pr
       if (shape.size() == 0) continue;
       // PyTorch needs both biases or neither, so a missing one is saved as zeros.
       const Tensor& given = layer.weights[i].*field.member;
-      tensors[tensor_name(description, i, field)] =
-          given ? given : Tensor::zeros(shape, layer.weights[i].weight_hh.dtype());
+      const std::string name = tensor_name(description, i, field);
+      Tensor& tensor = tensors[name];
+      tensor = given ? given : Tensor::zeros(shape, layer.weights[i].weight_hh.dtype());
+      if (!layer.is_int8) continue;
+      tensor = tensor.to(Device::cpu()).to(DType::f32).contiguous();
+      if (!name.substr(prefix.size()).starts_with("weight")) continue;
+      const Quantized matrix = quantized(tensor);
+      tensor = matrix.values;
+      tensors[name + std::string(kScalesSuffix)] = matrix.scales;
+      forms[name] = {.type = "I8", .shape = {shape[0], shape[1]}};
     }
   }
   for (const FixedInput& fixed : kFixedInputs) {
@@ -41,6 +51,7 @@ void add_under(TensorFile& file, const StoredLayer& layer, const std::string& pr
   }
   add_description(file.metadata, description);
   file.tensors.merge(tensors);
+  file.stored_forms.merge(forms);
 }
 
 std::string prefix_of(const StoredLayer& layer) {
@@ -76,7 +87,7 @@ void save(const std::string& path, const Spec& spec, const Weights& weights) {
 }
 
 void save(const std::string& path, const Model& model) {
-  save(path, model.spec(), model.weights());
+  save(path, std::array{StoredLayer{.spec = model.spec(), .weights = model.weights(), .is_int8 = model.weight_dtype() == DType::int8}});
 }
 
 }  // namespace rondo

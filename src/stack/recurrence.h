@@ -113,6 +113,8 @@ class Recurrence {
   // `problem` gives the stack, its type and the device; `matrices` is the type to keep them in.
   virtual FrozenWeights freeze(const Problem& problem, std::span<const Parameters> parameters,
                                const SharedValues& shared, DType matrices) = 0;
+  // Writes the matrices back from what `freeze` made. Only a back end that packs int8 is asked to.
+  virtual void unpack(const Problem& /*frozen*/, const void* /*memory*/, std::span<const Parameters> /*parameters*/) {}
   virtual std::unique_ptr<const RecurrencePlan> plan(const Problem& problem,
                                                      const PlanChoice& choice) = 0;
   // It changes whenever earlier plans are out of date, as they are after tuning.

@@ -28,6 +28,7 @@ struct Case {
   Workload workload{};  ///< `masked` is ignored.
   PlanChoice plan{};
   Entry entry = Entry::into;
+  std::optional<DType> weight_dtype{};  ///< It needs inference, and takes `Entry::model`.
   uint64_t seed = 0;
   double input_scale = 1;
   double gradient_scale = 1;
@@ -56,6 +57,10 @@ struct Case {
   /// one-way stack, or of separate stacks.
   int64_t incoming_width = 0;
 };
+
+inline bool fits_a_session(const Case& test) {
+  return !test.workload.train && !test.separate_stacks && test.incoming_width == 0;
+}
 
 /// One line that names what sets the case apart.
 std::string describe(const Case& test);

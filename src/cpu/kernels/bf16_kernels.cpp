@@ -7,6 +7,8 @@
 #include <cpuid.h>
 #include <immintrin.h>
 
+#include "cpu/kernels/tiles.h"
+
 #define RONDO_BF16 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")))
 #define RONDO_BF16_INLINE inline __attribute__((always_inline)) RONDO_BF16
 
@@ -21,33 +23,8 @@ RONDO_BF16_INLINE __m512 add_pair_products(__m512 sums, __m512i a, __m512i b) {
   return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
 }
 
-// GCC's own tile intrinsics do not declare the memory that they touch.
-template <class Shapes>
-void configure_tiles(const Shapes& shapes) {
-  asm volatile("ldtilecfg %0" ::"m"(shapes));
-}
-void release_tiles() { asm volatile("tilerelease"); }
-
-template <int kTile>
-RONDO_BF16_INLINE void load_tile(const void* from, int64_t pitch_words) {
-  asm volatile("tileloadd (%0,%1,4), %%tmm%c2" ::"r"(from), "r"(pitch_words), "i"(kTile)
-               : "memory");
-}
-template <int kTile>
-RONDO_BF16_INLINE void store_tile(void* to, int64_t pitch_words) {
-  asm volatile("tilestored %%tmm%c2, (%0,%1,4)" ::"r"(to), "r"(pitch_words), "i"(kTile) : "memory");
-}
-template <int kTile>
-RONDO_BF16_INLINE void zero_tile() {
-  asm volatile("tilezero %%tmm%c0" ::"i"(kTile));
-}
-template <int kSums, int kLeft, int kRight>
-RONDO_BF16_INLINE void multiply_tiles() {
-  asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums), "i"(kLeft), "i"(kRight));
-}
-
 // Registers and bits of CPUID's leaf 7.
-constexpr int kEax = 0, kEdx = 3, kAvx512Bf16 = 5, kAmxBf16 = 22, kAmxTile = 24;
+constexpr int kEax = 0, kEdx = 3, kAvx512Bf16 = 5, kAmxBf16 = 22, kAmxTile = 24, kAmxInt8 = 25;
 
 bool has_feature(unsigned subleaf, int word, int bit) {
   std::array<unsigned, 4> words{};
@@ -72,13 +49,14 @@ std::vector<Kernels> with_bf16_units(const Kernels& plain) {
     kernels.pair = pair;
     kernels.multiply_parts = multiply;
     kernels.has_tiles = has_tiles;
+    if (has_tiles) kernels.multiply_bytes = plain.multiply_bytes_on_tiles;
     return kernels;
   };
   if (!has_feature(1, kEax, kAvx512Bf16)) return tables;
   // On a Xeon, these instructions run at 0.6 times the rate of f32's.
   tables.insert(__builtin_cpu_is("intel") ? tables.end() : tables.begin(),
                 with("AVX512_BF16", multiply_in_pieces<Avx512Bf16, 1>, false));
-  if (has_feature(0, kEdx, kAmxTile) && has_feature(0, kEdx, kAmxBf16) &&
+  if (has_feature(0, kEdx, kAmxTile) && has_feature(0, kEdx, kAmxBf16) && has_feature(0, kEdx, kAmxInt8) &&
       system::offers_tile_registers()) {
     tables.insert(tables.begin(), with("AMX", multiply_on_tiles, true));
   }

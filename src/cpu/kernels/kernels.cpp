@@ -2,6 +2,9 @@
 
 #include <atomic>
 #include <vector>
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 #include "base/fail.h"
 #include "base/system.h"
@@ -42,6 +45,16 @@ std::atomic<const Kernels*> chosen{nullptr};
 
 }  // namespace
 
+bool has_byte_dot_products() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512vnni");
+#elif defined(HWCAP_ASIMDDP)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
 std::span<const Kernels> all_kernels() {
   static const std::vector<Kernels> tables = [] {
     std::vector<Kernels> found;
@@ -52,6 +65,7 @@ std::span<const Kernels> all_kernels() {
       add_backward_kernels(target, kernels);
       add_tiny_kernels(target, kernels);
       add_program_kernels(target, kernels);
+      add_byte_kernels(target, kernels);
       add_map_kernels(target, kernels);
       if (target == Target::avx512) {
         found = with_bf16_units(kernels);

@@ -14,6 +14,7 @@
 #include "base/small_list.h"
 #include "base/view.h"
 #include "cells/cell_types.h"
+#include "cpu/kernels/bytes.h"
 #include "rondo/tensor.h"
 #include "stack/row_layout.h"
 
@@ -71,7 +72,7 @@ struct Product {
   // If not 0, each operand is taken in this many bf16 parts: 1, or on tiles 3 for f32's precision.
   // `w` is then f32, or bf16 from `Kernels::pair`.
   int parts = 0;
-  float* scratch = nullptr;  // Of `parts_scratch` values.
+  float* scratch = nullptr;  // Of `parts_scratch` values, or for int8 of `bytes_scratch`.
 };
 
 // A product in parts is cut into pieces of this size, whose converted operands stay in L2.
@@ -181,6 +182,10 @@ struct Kernels {
   void (*multiply_parts)(const Product&);
   void (*pair)(const float* from, int64_t depth, uint16_t* to);
   bool has_tiles;
+  // For int8 weights. The first is whichever of its kind is best for this table.
+  void (*multiply_bytes)(const Product&);
+  void (*multiply_bytes_as_words)(const Product&);
+  void (*multiply_bytes_on_tiles)(const Product&);
   void (*dots)(const Dots&);
   // Reads an f32 `w` [depth, columns] where it lies, with rows `panel_pitch` apart.
   void (*sum_rows)(const Product&);
@@ -215,6 +220,7 @@ struct Kernels {
     return (count + lanes - 1) >> std::countr_zero(static_cast<unsigned>(lanes));
   }
   void multiply(const Product& product) const {
+    if (product.w_dtype == DType::int8) return multiply_bytes(product);
     (product.parts == 0 ? multiply_floats : multiply_parts)(product);
   }
   // The `Product::parts` that are fastest for these sizes, where `bf16` allows rounding to that.
@@ -226,6 +232,9 @@ struct Kernels {
 };
 
 constexpr int kRandomBlocks = 144;
+
+// AVX-512 VNNI, or NEON's dot products.
+bool has_byte_dot_products();
 
 // Those that this processor runs, best first.
 std::span<const Kernels> all_kernels();
@@ -239,6 +248,7 @@ bool add_forward_kernels(Target target, Kernels& kernels);
 bool add_backward_kernels(Target target, Kernels& kernels);
 bool add_tiny_kernels(Target target, Kernels& kernels);
 bool add_program_kernels(Target target, Kernels& kernels);
+bool add_byte_kernels(Target target, Kernels& kernels);
 bool add_map_kernels(Target target, Kernels& kernels);
 // The AVX-512 table, alone and with each kind of bf16 instructions that this processor has, best
 // first.

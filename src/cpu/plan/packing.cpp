@@ -1,6 +1,7 @@
 #include "cpu/plan/packing.h"
 
 #include "base/views.h"
+#include "cpu/plan/byte_packing.h"
 
 namespace rondo::cpu {
 namespace {
@@ -101,6 +102,10 @@ WeightLayout::WeightLayout(const Problem& problem)
     // A cache line between panels keeps those that are read together out of each other's cache
     // sets.
     matrix.panel_pitch = (depth + (packing_.paired ? kPairedBlock : 0)) * kernels_.panel() + 32;
+    if (packing_.dtype == DType::int8) {
+      const int64_t quads = kernels_.has_tiles ? padded_quads(depth) : ceil_div(depth, 4);
+      matrix.panel_pitch = 4 * (1 + quads) * kernels_.panel();
+    }
     matrix.at = used;
     if (packing_.has_matrices) {
       used += round_up(panels * matrix.panel_pitch, 32) * size_of(packing_.dtype);
@@ -159,6 +164,10 @@ pack_constants(parameters[index], shared, index % stack_.chains(), reinterpret_c
       if (!packing_.has_matrices) continue;
       const auto pack_matrix = [&](const MatrixLayout& layout) {
         if (layout.gates == 0) return;
+        if (packing_.dtype == DType::int8) {
+          if (member == 0) pack_bytes(kernels_, layout, layout.source_in(parameters[index]), start + layout.at);
+          return;
+        }
         const Matrix matrix{layout, layout.source_in(parameters[index]), start + layout.at,
                             packing_};
         (pass_ == Pass::forward ? pack_forward : pack_backward)(kernels_, matrix, member, members);
@@ -167,6 +176,16 @@ pack_constants(parameters[index], shared, index % stack_.chains(), reinterpret_c
       if (pass_ == Pass::forward) pack_matrix(input(index));
     }
   });
+}
+
+void WeightLayout::unpack(const void* memory, std::span<const Parameters> parameters) const {
+  for (int index = 0; index < std::ssize(parameters); ++index) {
+    const char* const start = static_cast<const char*>(memory) + bytes_before(index);
+    for (int stage = 0; stage <= stack_.cell().stages.size; ++stage) {
+      const MatrixLayout& layout = stage < stack_.cell().stages.size ? stages_[stage] : input(index);
+      unpack_bytes(kernels_, layout, start + layout.at, layout.source_in(parameters[index]));
+    }
+  }
 }
 
 void multiply_unpacked(const Kernels& kernels, const MatrixLayout& matrix,

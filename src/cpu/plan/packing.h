@@ -58,6 +58,8 @@ class WeightLayout {
 
   void pack(std::span<const Parameters> parameters, const SharedValues& shared, void* memory,
             int threads) const;
+  // Writes the matrices of `parameters`. It serves int8 alone.
+  void unpack(const void* memory, std::span<const Parameters> parameters) const;
 
   // A forward product for some units, which start at a whole panel, with the weights of the segment
   // at `start`. Its `a` and `rows` are left to set.

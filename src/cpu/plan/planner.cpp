@@ -39,7 +39,10 @@ double read_us(double bytes, double working_set, int threads) {
                   (1 - l3) / kBytesPerUs[3]);
 }
 
-double arithmetic_us(const Kernels& kernels, int parts, double rows, double weights) {
+double arithmetic_us(const Kernels& kernels, const Packing& packing, int parts, double rows, double weights) {
+  if (packing.dtype == DType::int8) {
+    rows = kernels.has_tiles ? std::min(rows / 2, 0.5 + rows / 12) : 0.25 + rows / 2;
+  }
   // AMX takes 16 rows at once; this is what they cost in rows of fused multiply-adds.
   if (parts > 0 && kernels.has_tiles) {
     rows = parts == 1 ? 2 * std::ceil(rows / 16) : 8 + 12 * std::ceil(rows / 16);
@@ -83,11 +86,11 @@ void predict(const Problem& problem, const Load& load, Split& split) {
   const double working_set =
       element *
       (load.steps == 1 ? (recurrent + projected) * static_cast<double>(stack.layers) : recurrent);
-  const double arithmetic = steps * arithmetic_us(kernels, state_parts(packing), rows, recurrent);
+  const double arithmetic = steps * arithmetic_us(kernels, packing, state_parts(packing), rows, recurrent);
   const double memory = steps * read_us(recurrent * element, working_set, split.threads());
   const int parts = input_parts(problem, packing, problem.steps, load.input);
   const double input =
-      std::max(arithmetic_us(kernels, parts, steps * rows, projected),
+      std::max(arithmetic_us(kernels, packing, parts, steps * rows, projected),
                read_us(projected * element, std::max(working_set, 1.), split.threads()));
   const double gates = steps * (kStepUs + finished / kernels.lanes * kGateUs);
   // After a barrier, a member fetches the others' values a few cache lines at a time.

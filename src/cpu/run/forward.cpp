@@ -63,8 +63,8 @@ class ForwardWorker : SegmentWorker {
       tape = own.take(passes_saved_on ? sequences : 0, setting.row.tape);
       masked = own.take(setting.problem.operand_masks ? sequences : 0, widest);
       zeros = own.take(1, widest);
-      parts = own.take(1, parts_scratch(planned_parts(setting, load), block_steps * sequences,
-                                        std::max(load.input, widest)));
+      const int64_t rows = block_steps * sequences, depth = std::max(load.input, widest);
+      parts = own.take(1, setting.weights.packing().dtype == DType::int8 ? bytes_scratch(rows, depth) : parts_scratch(planned_parts(setting, load), rows, depth));
     }
 
     ScratchBlock team, own;

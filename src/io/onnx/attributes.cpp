@@ -32,7 +32,7 @@ void refuse_unknown(const Node& node) {
   // output_sequence, of the first opsets, says only whether Y is written.
   std::vector<View> known{"activation_alpha", "activation_beta", "activations", "clip",
                           "direction",        "hidden_size",     "layout",      "output_sequence"};
-  if (node.op == "LSTM") known.emplace_back("input_forget");
+  if (node.op.ends_with("LSTM")) known.emplace_back("input_forget");
   if (node.op == "GRU") known.emplace_back("linear_before_reset");
   for (const auto& [name, message] : node.attributes) {
     if (std::find(known.begin(), known.end(), name) != known.end()) continue;
@@ -111,9 +111,6 @@ void read_attributes(const Node& node, StoredLayer& layer, Allowance& allowance)
   spec.cell = node.op == "RNN" ? Cell::rnn_tanh : node.op == "GRU" ? gru : Cell::lstm;
   spec.hidden = node.integer("hidden_size", 0, allowance);
   spec.direction = read_direction(node, allowance);
-  if (node.op == "DynamicQuantizeLSTM") {
-    refuse_layer("it is a DynamicQuantizeLSTM; rondo runs the model from before quantisation");
-  }
   refuse_unknown(node);
   read_activations(node, spec, allowance);
 

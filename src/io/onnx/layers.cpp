@@ -5,18 +5,22 @@
 #include "io/onnx/attributes.h"
 #include "io/onnx/folder.h"
 #include "rondo/layout.h"
+#include "rondo/ops.h"
 
 namespace rondo::io {
 namespace onnx {
 namespace {
 
-/// The inputs of an LSTM node; GRU and RNN nodes end after the state.
-enum Input : uint8_t { kX, kW, kR, kB, kLengths, kState, kCellState, kPeephole };
-constexpr std::array<const char*, 8> kInputNames{
-    "X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P"};
+/// The inputs of a quantised LSTM node. A plain one ends after the peepholes, and GRU and RNN nodes
+/// after the state.
+enum Input : uint8_t { kX, kW, kR, kB, kLengths, kState, kCellState, kPeephole, kWScale, kWZero, kRScale, kRZero };
+constexpr std::array<const char*, 12> kInputNames{
+    "X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P", "W_scale", "W_zero_point", "R_scale", "R_zero_point"};
+
+bool is_quantized(const Node& node) { return node.op == "DynamicQuantizeLSTM"; }
 
 bool is_recurrent(const Node& node) {
-  if (node.op == "DynamicQuantizeLSTM") return true;
+  if (is_quantized(node)) return true;
   return node.domain.empty() && (node.op == "LSTM" || node.op == "GRU" || node.op == "RNN");
 }
 
@@ -41,11 +45,14 @@ class ModelReader {
 
   void read(const Node& node, StoredLayer& layer) {
     read_attributes(node, layer, allowance_);
-    const size_t most = layer.spec.has_cell_state() ? kPeephole + 1 : kState + 1;
+    const size_t most = is_quantized(node) ? kRZero + 1 : layer.spec.has_cell_state() ? kPeephole + 1 : kState + 1;
     if (node.inputs.size() > most) {
       fail("it has {} inputs; ONNX's {} has at most {}", node.inputs.size(), node.op, most);
     }
     read_weights(node, layer);
+    if (is_quantized(node)) {
+      layer.notes.emplace_back("its quantised weights are read as their values in f32");
+    }
     layer.h0 = read_state(node, kState, layer);
     layer.c0 = read_state(node, kCellState, layer);
     layer.lengths = read_lengths(node, layer);
@@ -54,7 +61,7 @@ class ModelReader {
  private:
   const Value& fold(const Definition& value, Input input) {
     try {
-      const bool is_weight = input < kLengths || input == kPeephole;
+      const bool is_weight = input < kLengths || input >= kPeephole;
       return (is_weight ? weights_ : fixed_inputs_).fold(value);
     } catch (const Refusal& refusal) {
       refuse_layer("its input {}: {}", kInputNames[input], refusal.what());
@@ -62,9 +69,11 @@ class ModelReader {
   }
 
   /// Null if the node leaves it out.
-  const Tensor* weight(const Node& node, Input input) {
+  const Tensor* weight(const Node& node, Input input, bool holds_integers = false) {
     const Definition* definition = node.input(input);
-    if (definition == nullptr && input <= kR) fail("it lacks its input {}", kInputNames[input]);
+    if (definition == nullptr && (input <= kR || input > kPeephole)) {
+fail("it lacks its input {}", kInputNames[input]);
+}
     if (definition == nullptr) return nullptr;
     if (const Definition* source = weights_.runtime_source(*definition)) {
       refuse_layer(
@@ -77,10 +86,36 @@ class ModelReader {
       refuse_layer("its input {} depends on shapes that only a run of the graph would tell",
                    kInputNames[input]);
     }
-    if (!is_floating(value.tensor.dtype())) {
-      fail("its input {} holds integers; it needs floating-point weights", kInputNames[input]);
+    if (is_floating(value.tensor.dtype()) == holds_integers) {
+      fail("its input {} holds {}", kInputNames[input], holds_integers ? "floating-point numbers; it needs integers" : "integers; it needs floating-point weights");
     }
     return &value.tensor;
+  }
+
+  /// W or R. A quantised node holds them transposed, with a scale and a zero point for each direction
+  /// or for each of its rows.
+  const Tensor* matrix(const Node& node, Input input) {
+    if (!is_quantized(node)) return weight(node, input);
+    const Tensor* values = weight(node, input, true);
+    const Tensor* scale = weight(node, input == kW ? kWScale : kRScale);
+    const Tensor* zero = weight(node, input == kW ? kWZero : kRZero, true);
+    if (values->rank() != 3) return values;  // Refused by its shape.
+    const Dims shape{values->size(0), values->size(2), values->size(1)};
+    const auto by_row = [&](const Tensor& given) {
+      if (given.shape() != Dims{shape[0]} && given.shape() != Dims{shape[0], shape[1]}) {
+        fail("a scale or a zero point of its input {} has shape {}; it needs [{}] or [{}, {}]", kInputNames[input], to_string(given.shape()), shape[0], shape[0], shape[1]);
+      }
+      return given.to(DType::f32).reshape({shape[0], -1, 1});
+    };
+    const Tensor factors = by_row(*scale), offsets = by_row(*zero);
+    Tensor& result = dequantized_[{values, scale, zero}];
+    if (result) return &result;
+    if (reading_ == Reading::shapes) return &(result = placeholder(shape, DType::f32));
+    allowance_.spend(values->elements() * size_of(DType::f32));
+    result = values->transpose(1, 2).to(DType::f32).contiguous();
+    add(result, offsets, result, -1);
+    multiply(result, factors, result);
+    return &result;
   }
 
   static void require_shape(const Tensor* tensor, Input input, const Dims& shape) {
@@ -90,8 +125,8 @@ class ModelReader {
   }
 
   void read_weights(const Node& node, StoredLayer& layer) {
-    const Tensor* w = weight(node, kW);
-    const Tensor* r = weight(node, kR);
+    const Tensor* w = matrix(node, kW);
+    const Tensor* r = matrix(node, kR);
     const Tensor* b = weight(node, kB);
     const Tensor* p = weight(node, kPeephole);
     if (w->rank() != 3 || r->rank() != 3) {
@@ -186,6 +221,7 @@ class ModelReader {
   Graph graph_;
   Folder weights_;
   Folder fixed_inputs_;  // Their values always count, since a state of zeros is no fixed state.
+  std::map<std::array<const Tensor*, 3>, Tensor> dequantized_;
   std::map<std::array<const Tensor*, 4>, Weights> imported_;
 };
 

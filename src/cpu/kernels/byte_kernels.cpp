@@ -1,0 +1,257 @@
+// Products with int8 weights. The sums are exact, so every unit gives the same bits.
+#include <utility>
+
+#include "cpu/kernels/targets.h"
+#ifdef __x86_64__
+#include "cpu/kernels/tiles.h"
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/byte_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/byte_units-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rondo::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kPanel = 2 * kLanes;
+
+// One block of the depth of some rows of the operand.
+struct Operand {
+  int32_t* words;  // [row, plane, pitch]
+  int64_t pitch;
+  int64_t quads;
+  int64_t rows;
+  float scales[kBytesRows];
+  int32_t excess[kBytesRows];  // What the weights' offset adds to each of a row's sums.
+};
+
+// NaN or infinity in a row makes its scale NaN.
+template <class Unit>
+HWY_INLINE void round_row(const float* from, int64_t depth, Operand& to, int64_t row) {
+  Sums bits = splat_word(0);
+  for (int64_t i = 0; i < depth; i += kLanes) {
+    bits = hn::Max(bits, hn::BitCast(Integers(), hn::Abs(load_first(from + i, depth - i))));
+  }
+  const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(Integers(), bits)));
+  const bool is_finite = largest <= std::numeric_limits<float>::max();
+  const float range = std::max(largest, 1e-30F);
+  const Vector factor = splat(is_finite ? kLargestOperand / range : 0);
+  alignas(64) int16_t values[kBytesDepth];
+  const int64_t quads = padded_quads(depth);
+  Sums sum = splat_word(0);
+  int64_t i = 0;
+  for (; i < depth && is_finite; i += kLanes) {
+    const Sums rounded = hn::NearestInt(load_first(from + i, depth - i) * factor);
+    const hn::Rebind<int16_t, Integers> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, values + i);
+    sum += rounded;
+  }
+  std::fill(values + i, values + 4 * quads, 0);
+  Unit::store(values, quads, to.words + 2 * row * to.pitch, to.words + (2 * row + 1) * to.pitch);
+  to.scales[row] = is_finite ? range * (1.F / kLargestOperand) : NAN;
+  const auto total = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(Integers(), sum)));
+  to.excess[row] = static_cast<int32_t>(total * Unit::kOffset);
+}
+
+// Some rows of an operand by some panels.
+struct Tile {
+  const Operand& a;
+  int64_t row;
+  const int32_t* scales;  // The first panel's start.
+  const int32_t* w;       // Its first quad of the block.
+  int64_t panel_pitch;    // In words.
+  float* c;
+  int64_t c_pitch;
+  bool accumulate;
+
+  HWY_INLINE void finish(Sums sums, int64_t r, int vector) const {
+    const Sums scale = load_words(scales + vector / 2 * panel_pitch + vector % 2 * kLanes);
+    const Vector value = hn::ConvertTo(Floats(), sums - splat_word(a.excess[row + r])) *
+                         (hn::BitCast(Floats(), scale) * splat(a.scales[row + r]));
+    float* const to = c + r * c_pitch + vector * kLanes;
+    store(accumulate ? load(to) + value : value, to);
+  }
+};
+
+template <class Unit, int kRows, int kPanels>
+HWY_NOINLINE void multiply_tile(const Tile& tile) {
+  constexpr int kVectors = 2 * kPanels, kEach = Unit::kSumsEach;
+  Sums sums[kRows][kVectors][kEach];
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors * kEach; ++i) {
+    sums[i / kEach / kVectors][i / kEach % kVectors][i % kEach] = splat_word(0);
+  }
+  const int64_t pitch = tile.a.pitch, panel_pitch = tile.panel_pitch;
+  const int32_t* a = tile.a.words + 2 * tile.row * pitch;
+  const int32_t* w = tile.w;
+  const auto words = [&](int v) HWY_ATTR { return load_words(w + v / 2 * panel_pitch + v % 2 * kLanes); };
+  // Whichever operand has fewer values stays in registers.
+  for (const int32_t* const end = a + tile.a.quads; a != end; ++a, w += kPanel) {
+    if constexpr (kRows < kVectors) {
+      Sums left[2 * kRows];
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * kRows; ++i) left[i] = splat_word(a[i * pitch]);
+#pragma GCC unroll 16
+      for (int i = 0; i < 2 * kVectors; ++i) {
+        const Sums right = Unit::weights_for(i % 2, words(i / 2));
+#pragma GCC unroll 4
+        for (int r = 0; r < kRows; ++r) {
+          Sums& sum = sums[r][i / 2][i % kEach];
+          sum = Unit::add(sum, right, left[2 * r + i % 2]);
+        }
+      }
+      continue;
+    }
+#pragma GCC unroll 2
+    for (int plane = 0; plane < 2; ++plane) {
+      Sums right[kVectors];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) right[v] = Unit::weights_for(plane, words(v));
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const Sums left = splat_word(a[(2 * r + plane) * pitch]);
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) {
+          Sums& sum = sums[r][v][plane % kEach];
+          sum = Unit::add(sum, right[v], left);
+        }
+      }
+    }
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    tile.finish(Unit::total(sums[i / kVectors][i % kVectors]), i / kVectors, i % kVectors);
+  }
+}
+
+// Vector registers hold the sums.
+template <class ItsUnit>
+struct InRegisters {
+  using Unit = ItsUnit;
+  static constexpr int kMostRows = HWY_TARGET == HWY_AVX2 ? 5 : 6;
+  static constexpr int most_panels(int64_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+
+  static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t panels) {
+    static constexpr auto kTiles = []<int... kI>(std::integer_sequence<int, kI...>) {
+      return std::array{&multiply_tile<Unit, kI / 4 + 1, std::min(kI % 4 + 1, most_panels(kI / 4 + 1))>...};
+    }(std::make_integer_sequence<int, kMostRows * 4>());
+    kTiles[(rows - 1) * 4 + panels - 1](tile);
+  }
+};
+
+template <class Engine>
+HWY_INLINE void multiply_rows(const Product& p, const Operand& a, int64_t first_row, int64_t k) {
+  const int64_t tiles = a.rows <= Engine::kMostRows ? 1 : ceil_div(a.rows, Engine::kMostRows);
+  const int64_t tall = tiles == 1 ? a.rows : ceil_div(a.rows, tiles), tall_tiles = a.rows - tiles * (tall - 1);
+  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tall), pitch = p.panel_pitch / 4;
+  for (int64_t done = 0; done < panels; done += most) {
+    const int64_t count = std::min(most, panels - done);
+    const int64_t panel = p.backwards ? panels - done - count : done;
+    const int32_t* const start = static_cast<const int32_t*>(p.w) + panel * pitch;
+    Tile tile{a, 0, start, start + (1 + k / 4) * kPanel, pitch, p.c + first_row * p.c_pitch + panel * kPanel, p.c_pitch, p.accumulate || k > 0};
+    for (int64_t i = 0; i < tiles; ++i) {
+      const int64_t rows = i < tall_tiles ? tall : tall - 1;
+      Engine::multiply(tile, rows, count);
+      tile.row += rows;
+      tile.c += rows * p.c_pitch;
+    }
+  }
+}
+
+template <class Engine>
+void multiply(const Product& p) {
+  Operand a;
+  a.words = reinterpret_cast<int32_t*>(p.scratch);
+  const int64_t share = p.rows <= kBytesRows ? p.rows : ceil_div(p.rows, ceil_div(p.rows, kBytesRows));
+  for (int64_t k = 0; k < p.depth; k += kBytesDepth) {
+    const int64_t depth = std::min(kBytesDepth, p.depth - k);
+    a.quads = ceil_div(depth, 4);
+    a.pitch = padded_quads(depth) + 16;
+    for (int64_t first = 0; first < p.rows; first += share) {
+      a.rows = std::min(share, p.rows - first);
+      for (int64_t row = 0; row < a.rows; ++row) {
+        round_row<typename Engine::Unit>(p.a + (first + row) * p.a_pitch + k, depth, a, row);
+      }
+      multiply_rows<Engine>(p, a, first, k);
+    }
+  }
+}
+
+#if HWY_TARGET == HWY_AVX3
+// A tile of the operand holds both planes of eight rows. Registers 0 to 3 hold the sums, 4 and 5 the
+// operand, and 6 and 7 the halves of the panel.
+struct OnTiles {
+  using Unit = DotUnit;
+  static constexpr int kMostRows = 16;
+  static constexpr int most_panels(int64_t /*rows*/) { return 1; }
+
+  template <bool kTwo>
+  static HWY_INLINE void sum(const Tile& tile, int32_t* sums) {
+    const int64_t pitch = tile.a.pitch;
+    const int32_t* const a = tile.a.words + 2 * tile.row * pitch;
+    zero_tile<0>(), zero_tile<1>();
+    if (kTwo) zero_tile<2>(), zero_tile<3>();
+    for (int64_t quad = 0; quad < tile.a.quads; quad += 16) {
+      load_tile<4>(a + quad, pitch);
+      load_tile<6>(tile.w + quad * kPanel, kPanel);
+      multiply_byte_tiles<0, 4, 6>();
+      load_tile<7>(tile.w + quad * kPanel + kLanes, kPanel);
+      multiply_byte_tiles<1, 4, 7>();
+      if (!kTwo) continue;
+      load_tile<5>(a + 16 * pitch + quad, pitch);
+      multiply_byte_tiles<2, 5, 6>();
+      multiply_byte_tiles<3, 5, 7>();
+    }
+    store_tile<0>(sums, kPanel), store_tile<1>(sums + kLanes, kPanel);
+    if (kTwo) store_tile<2>(sums + 16 * kPanel, kPanel), store_tile<3>(sums + 16 * kPanel + kLanes, kPanel);
+  }
+
+  static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t /*panels*/) {
+    alignas(64) int32_t sums[2 * kMostRows * kPanel];
+    rows > 8 ? sum<true>(tile, sums) : sum<false>(tile, sums);
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int vector = 0; vector < 2; ++vector) {
+        const int32_t* const high = sums + 2 * r * kPanel + vector * kLanes;
+        tile.finish(Unit::total({load_words(high), load_words(high + kPanel)}), r, vector);
+      }
+    }
+  }
+};
+
+void multiply_on_tiles(const Product& product) {
+  // With few rows, reading the weights is the limit, and vectors do that faster.
+  if (product.rows < 3) return multiply<InRegisters<DotUnit>>(product);
+  struct {
+    uint8_t palette = 1, reserved[15] = {};
+    uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+    uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+  } const shapes;
+  configure_tiles(shapes);
+  multiply<OnTiles>(product);
+  release_tiles();
+}
+#endif
+
+}  // namespace
+
+void fill_byte_kernels(Kernels& kernels) {
+  kernels.multiply_bytes = kernels.multiply_bytes_as_words = multiply<InRegisters<WordUnit>>;
+#ifdef RONDO_HAS_DOT_UNIT
+  if (has_byte_dot_products()) kernels.multiply_bytes = multiply<InRegisters<DotUnit>>;
+#endif
+#if HWY_TARGET == HWY_AVX3
+  kernels.multiply_bytes_on_tiles = multiply_on_tiles;
+#endif
+}
+
+}  // namespace rondo::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rondo::cpu {
+RONDO_EXPORT_KERNELS(add_byte_kernels, fill_byte_kernels)
+}  // namespace rondo::cpu
+#endif
