@@ -25,10 +25,20 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+set(RONDO_HAS_CUDA ON)
+if(RONDO_CPU_ONLY OR WIN32)
+  set(RONDO_HAS_CUDA OFF)
+endif()
+
 include(cmake/dependencies.cmake)
 include(cmake/linking.cmake)
 
 add_compile_options(-Wall -Wextra -fno-semantic-interposition $<$<BOOL:${RONDO_WERROR}>:-Werror>)
+if(MINGW)
+  # g++ does not align its stack for wide vectors on Windows. Programs need no DLL of the compiler's.
+  add_compile_options(-Wa,-muse-unaligned-vector-move,-mbig-obj)
+  add_link_options(-static)
+endif()
 # A project that adds this one and names no build type should not get slow kernels.
 add_compile_options($<$<STREQUAL:$<CONFIG>,>:-O3>)
 # For code whose speed does not matter: it compiles several times sooner.

@@ -18,7 +18,7 @@ from onnx_models import Job, random_jobs, trained_jobs
 import rondo.onnxruntime
 
 # The most relative L2 distance of a model's output from ONNX Runtime's, for each weight_dtype.
-BOUNDS = {"f32": 1e-4, "f16": 5e-3}
+BOUNDS = {"f32": 1e-4, "f16": 5e-3, "int8": 3.5e-2}
 HOST = "onnxruntime"
 
 
@@ -84,7 +84,7 @@ def main() -> int:
     else:
         print(f"The trained models are left out: there is no corpus at {arguments.corpus}")
     print(f"Speed over ONNX Runtime {onnxruntime.__version__}, on {rondo.cpu_targets()[0]}")
-    print(f"{'model':36}{'threads':>8}{'recurrent':>10}{'host us':>11}{'f32':>7}{'f16':>7}")
+    print(f"{'model':36}{'threads':>8}{'recurrent':>10}{'host us':>11}{'f32':>7}{'f16':>7}{'int8':>7}")
     rows = []
     for job in jobs:
         for threads in arguments.threads if arguments.match in job.name else []:

@@ -6,11 +6,13 @@ hand and the rest compiled by `torch.compile`, and replays the whole step as a C
 """
 
 import argparse
+import copy
 import json
 import multiprocessing
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,9 +26,9 @@ import rondo.torch
 
 Work = Callable[[], list[Tensor]]
 
-# Beside the eager loop, which rounds too. A spike that moves changes all later values of its
-# sequence, so the median sequence counts.
-MOST_ERROR = {torch.float32: 5e-3, torch.bfloat16: 6e-2}
+# Beside the loop in f64, in the first steps of the median sequence and in one gradient. A cell may
+# be off by this much, or by twice as much as the eager loop.
+MOST_ERRORS = {torch.float32: (1.5e-3, 3e-3), torch.bfloat16: (1e-2, 2.5e-2)}
 
 
 def loop(step: Any, state: Any, xs: Any) -> tuple[Any, Any]:
@@ -73,6 +75,8 @@ def contenders(row: Any, device: str, dtype: torch.dtype, with_best: bool) -> di
         "scan": training_step(lambda: rondo.torch.scan(cell, state, xs, fallback=False)[1], cell),
         "eager": training_step(lambda: loop(cell, state, xs)[1], cell),
     }
+    wide = copy.deepcopy(cell).double(), *tree.tree_map(Tensor.double, (state, xs))
+    works["exact"] = training_step(lambda: loop(*wide)[1], wide[0])
     if device == "cpu":
         return works
     works["scan_graph"] = as_graph(works["scan"])
@@ -97,20 +101,17 @@ def median_us(work: Work, device: str) -> float:
     return statistics.median(times) * 1e6
 
 
-def errors(ours: list[Tensor], theirs: list[Tensor]) -> dict[str, float]:
+def errors(results: list[Tensor], exact: list[Tensor]) -> tuple[float, float]:
     def relative(a: Tensor, b: Tensor, axes: Any = None) -> float:
-        a, b = a.detach().float(), b.detach().float()
+        a, b = a.detach().double(), b.detach()
         return float(((a - b).norm(dim=axes) / b.norm(dim=axes).clamp_min(1e-30)).median())
 
-    early = slice(0, 10)
-    return {
-        "error": relative(ours[0][early], theirs[0][early], (0, 2)),
-        "gradient_error": relative(ours[-1], theirs[-1]),
-    }
+    return relative(results[0][:10], exact[0][:10], (0, 2)), relative(results[-1], exact[-1])
 
 
 def measure(row: Any, options: Any, all_ready: Any, card: Any, rows: Any) -> None:
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "The AccumulateGrad node")  # Graphs are made on a side stream.
     torch.backends.cuda.matmul.allow_tf32 = True
     types = [torch.float32] if options.device == "cpu" else [torch.float32, torch.bfloat16]
     try:
@@ -119,8 +120,11 @@ def measure(row: Any, options: Any, all_ready: Any, card: Any, rows: Any) -> Non
         all_ready.wait()
     with card:
         for dtype, works in zip(types, prepared, strict=True):
-            found = errors(works["scan"](), works["eager"]())
-            passed = found["error"] < MOST_ERROR[dtype] and found["gradient_error"] < 0.2
+            exact = works.pop("exact")()
+            ours, eager = (errors(works[name](), exact) for name in ("scan", "eager"))
+            limits = zip(ours, eager, MOST_ERRORS[dtype], strict=True)
+            passed = all(error <= max(2 * plain, most) for error, plain, most in limits)
+            found = {"error": ours[0], "gradient_error": ours[1]}
             times = {f"{name}_us": median_us(work, options.device) for name, work in works.items()}
             rows.append({"cell": row[0].__name__, "type": str(dtype)[6:], "passed": passed} | found | times)
 

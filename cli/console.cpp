@@ -1,11 +1,12 @@
 #include "console.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
+
+#include "base/system.h"
 
 namespace rondo::cli {
 namespace {
@@ -61,7 +62,7 @@ void Progress::advance() {
   const std::lock_guard lock(terminal);
   done_ = std::min(done_ + 1, total_);
   const auto now = std::chrono::steady_clock::now();
-  if (level == LogLevel::quiet || now < next_draw_ || isatty(STDERR_FILENO) == 0) return;
+  if (level == LogLevel::quiet || now < next_draw_ || !system::is_terminal(stderr)) return;
   next_draw_ = now + kRedrawEvery;
   const std::string filled(static_cast<size_t>(kBarColumns * done_ / total_), '#');
   fmt::print(stderr, "\r{} [{:<{}}] {}/{}", label_, filled, kBarColumns, done_, total_);

@@ -5,12 +5,13 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/system.h"
+
 namespace rondo::cli {
 
 std::vector<std::string> cuda_wheel_folders() {
-  std::error_code error;
   std::vector<std::string> environments{
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path()};
+      std::filesystem::path(system::program_path()).parent_path().parent_path()};
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const char* folder = std::getenv(variable)) environments.emplace_back(folder);
   }

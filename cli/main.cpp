@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "console.h"
+#include "base/system.h"
 #include "cuda_wheels.h"
 #include "rondo/error.h"
 
@@ -91,7 +92,9 @@ int parse_and_run(int argc, char** argv) {
     return app.exit(error) == 0 ? kExitGood : kExitBadInput;
   }
 
+#ifndef _WIN32
   add_cuda_library_folders(cuda_wheel_folders());
+#endif
   if (common.verbose) set_log_level(LogLevel::verbose);
   if (common.quiet) set_log_level(LogLevel::quiet);
   for (const auto& [name, summary, command] : commands()) {
@@ -109,7 +112,10 @@ int parse_and_run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    const int code = rondo::cli::parse_and_run(argc, argv);
+    std::vector<std::string> words = rondo::system::command_line(argc, argv);
+    std::vector<char*> pointers(words.size());
+    std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+    const int code = rondo::cli::parse_and_run(static_cast<int>(pointers.size()), pointers.data());
     if (std::ferror(stdout) != 0) throw rondo::Error("cannot write to standard output");
     return code;
   } catch (const std::bad_alloc&) {

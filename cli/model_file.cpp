@@ -19,12 +19,6 @@ std::string weight_type(const StoredLayer& layer) {
   return layer.weights.empty() ? "" : to_string(layer.weights[0].weight_hh.dtype());
 }
 
-std::vector<std::string> activation_names(const Spec& spec) {
-  std::vector<std::string> names;
-  for (const GateFunction& function : spec.activations) names.push_back(to_string(function));
-  return names;
-}
-
 std::string remarks(const StoredLayer& layer) {
   if (!layer.refusal.empty()) return "refused: " + layer.refusal;
   const Spec& spec = layer.spec;
@@ -33,7 +27,7 @@ std::string remarks(const StoredLayer& layer) {
   if (spec.projection > 0) text += fmt::format(", projection {}", spec.projection);
   if (spec.peephole) text += ", peepholes";
   if (spec.leak != 0) text += fmt::format(", leak {}", spec.leak);
-  if (!spec.activations.empty()) text += ", activations " + joined(activation_names(spec), " ");
+  if (!spec.activations.empty()) text += ", activations " + joined(spec.activations.texts(), " ");
   if (spec.clip != 0) text += fmt::format(", clip {}", spec.clip);
   if (spec.input_forget) text += ", coupled gates";
   if (layer.batch_first) text += ", batch first";
@@ -55,7 +49,7 @@ Json json_layer(const StoredLayer& layer) {
           {"projection", spec.projection},
           {"peephole", spec.peephole},
           {"leak", spec.leak},
-          {"activations", activation_names(spec)},
+          {"activations", spec.activations.texts()},
           {"clip", spec.clip},
           {"input_forget", spec.input_forget},
           {"dtype", or_null(weight_type(layer))},

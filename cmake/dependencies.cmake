@@ -28,6 +28,10 @@ endfunction()
 find_package(Threads REQUIRED)
 if(NOT RONDO_CPU_ONLY)
   find_package(OpenMP COMPONENTS CXX)
+  if(MINGW AND OpenMP_CXX_FOUND)
+    set(OpenMP_CXX_LIBRARIES gomp)  # By its name, so that the static one is taken.
+    set_property(TARGET OpenMP::OpenMP_CXX PROPERTY INTERFACE_LINK_LIBRARIES gomp)
+  endif()
 endif()
 
 if(NOT TARGET hwy::hwy)

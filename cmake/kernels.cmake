@@ -5,7 +5,7 @@ if(RONDO_ONE_CPU_TARGET)
   target_compile_definitions(rondo PRIVATE RONDO_ONE_CPU_TARGET)
 endif()
 
-if(RONDO_CPU_ONLY)
+if(NOT RONDO_HAS_CUDA)
   return()
 endif()
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}

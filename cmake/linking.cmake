@@ -1,7 +1,7 @@
 # Makes a shared library export only the symbols that match the further arguments, and depend only
 # on the libraries that it calls. Its copy of rondo then cannot clash with another in the process.
 function(rondo_export_only target)
-  if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT MINGW)
     return()
   endif()
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.exports)

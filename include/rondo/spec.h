@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,6 +49,27 @@ struct GateFunction {
 std::string to_string(const GateFunction& function);
 GateFunction parse_gate_function(std::string_view text);
 
+/// A list of at most six. Unlike a vector, it lets a `Spec` be a compile-time constant.
+class GateFunctions {
+ public:
+  constexpr GateFunctions() = default;
+  GateFunctions(std::span<const GateFunction> functions);  // NOLINT(google-explicit-constructor)
+  GateFunctions(std::initializer_list<GateFunction> functions) : GateFunctions(std::span(functions)) {}
+
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  const GateFunction* begin() const { return items_.data(); }
+  const GateFunction* end() const { return items_.data() + size_; }
+  /// Each as `to_string` gives it, and back.
+  std::vector<std::string> texts() const;
+  static GateFunctions parse(std::span<const std::string> texts);
+  bool operator==(const GateFunctions&) const = default;
+
+ private:
+  std::array<GateFunction, 6> items_{};
+  uint8_t size_ = 0;
+};
+
 struct Spec {
   Cell cell = Cell::lstm;
   int64_t input = 0;
@@ -60,7 +82,7 @@ struct Spec {
   float leak = 0;          ///< `rnn_relu`: the slope below zero.
   /// In place of the cell's own: for each direction, those of the gates, of the candidate and of an
   /// LSTM's c; or the one of an RNN.
-  std::vector<GateFunction> activations{};
+  GateFunctions activations{};
   float clip = 0;             ///< If not 0, each gate's sum is limited to this size.
   bool input_forget = false;  ///< LSTM: the forget gate is 1 minus the input gate.
 

@@ -14,18 +14,13 @@ using namespace nb::literals;
 void construct(Spec* self, const std::string& cell, int64_t input, int64_t hidden, int64_t layers,
                const std::string& direction, bool bias, int64_t projection, bool peephole,
                float leak, const std::vector<std::string>& activations, float clip, bool input_forget) {
-  Spec spec{parse_cell(cell), input,    hidden, layers, parse_direction(direction), bias,
-                  projection,       peephole, leak, {}, clip, input_forget};
-  for (const std::string& text : activations) spec.activations.push_back(parse_gate_function(text));
+  const Spec spec{parse_cell(cell), input,    hidden, layers, parse_direction(direction), bias,
+                  projection,       peephole, leak, GateFunctions::parse(activations), clip, input_forget};
   validate(spec);
   new (self) Spec(spec);
 }
 
-nb::tuple activations_of(const Spec& spec) {
-  nb::list texts;
-  for (const GateFunction& function : spec.activations) texts.append(to_string(function));
-  return nb::tuple(texts);
-}
+nb::tuple activations_of(const Spec& spec) { return nb::tuple(nb::cast(spec.activations.texts())); }
 
 nb::tuple arguments(const Spec& spec) {
   return nb::make_tuple(to_string(spec.cell), spec.input, spec.hidden, spec.layers,

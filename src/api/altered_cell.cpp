@@ -143,7 +143,7 @@ std::vector<GateFunction> Spec::activations_of(int64_t direction_index) const {
   if (cell == Cell::rnn_relu) own = {{leak == 0 ? Kind::relu : Kind::leaky_relu, leak}};
   if (gates() == 3) own.pop_back();
   if (activations.size() != own.size() * directions()) return own;
-  const auto first = activations.begin() + direction_index * std::ssize(own);
+  const GateFunction* const first = activations.begin() + direction_index * std::ssize(own);
   return {first, first + std::ssize(own)};
 }
 

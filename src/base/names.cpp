@@ -75,6 +75,23 @@ GateFunction parse_gate_function(std::string_view text) {
   return function;
 }
 
+GateFunctions::GateFunctions(std::span<const GateFunction> functions) {
+  if (functions.size() > items_.size()) fail("spec: {} activations are given; no cell has more than {}", functions.size(), items_.size());
+  for (const GateFunction& function : functions) items_[size_++] = function;
+}
+
+std::vector<std::string> GateFunctions::texts() const {
+  std::vector<std::string> texts;
+  for (const GateFunction& function : *this) texts.push_back(to_string(function));
+  return texts;
+}
+
+GateFunctions GateFunctions::parse(std::span<const std::string> texts) {
+  std::vector<GateFunction> functions;
+  for (const std::string& text : texts) functions.push_back(parse_gate_function(text));
+  return std::span<const GateFunction>(functions);
+}
+
 DType dtype_of(Precision precision) {
   if (precision == Precision::f16) return DType::f16;
   return precision == Precision::bf16 ? DType::bf16 : DType::f32;

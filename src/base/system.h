@@ -1,21 +1,28 @@
-// Everything that the back ends ask of the operating system.
+// Everything that rondo asks of the operating system. The folder os/ has it for each system; what only
+// the GPU's back end needs is there for Linux alone. Paths and other texts are UTF-8.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rondo::system {
 
+std::vector<std::string> command_line(int argc, char** argv);
+std::string program_path();
 // Returns an empty text if the variable is not set.
 std::string environment(const char* name);
 
 // The block is aligned to 256 bytes, and a large one asks for huge pages. Throws `Error` if there
 // is no memory.
 std::shared_ptr<void> allocate(int64_t bytes);
+// For another's large block that is about to be written for the first time, which costs a fault a page.
+void prefer_huge_pages(void* memory, int64_t bytes);
 int64_t memory_bytes();
 
 // Counts the cores' worth of time that the cgroup's quota allows. Without one, it is a large
@@ -26,6 +33,7 @@ int usable_cores();
 std::string processor_name();
 // Levels 1 and 2 are one core's data caches, and level 3 is the cache that the cores share.
 int64_t cache_bytes(int level);
+constexpr int64_t kTypicalCacheBytes[] = {32 << 10, 512 << 10, 16 << 20};
 int process_id();
 // Tells whether this process is a child of `fork`, where the parent's threads do not exist.
 bool is_forked_child();
@@ -50,6 +58,16 @@ void* open_library(const std::string& path, bool only_if_loaded = false);
 // A null `library` stands for all that rondo's own code can see.
 void* find_symbol(void* library, const char* name);
 std::string file_of_symbol(void* symbol);
+
+// As `fopen`.
+std::FILE* open_file(const std::string& path, const char* mode);
+// Returns null where a file cannot be made without a name, as on NFS, or cannot be given one later.
+std::FILE* open_unnamed_file(const std::string& folder);
+// It fails if `path` exists.
+bool name_file(std::FILE* unnamed, const std::string& path);
+// Some file systems keep no permissions, so a failure is no error.
+void copy_permissions(const std::string& from, std::FILE* to);
+bool is_terminal(std::FILE* stream);
 
 std::string user_cache_folder();
 // Returns nothing if the file is missing, unreadable or longer than `most_bytes`.

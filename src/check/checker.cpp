@@ -63,8 +63,9 @@ std::vector<Comparison> compare_rounded(const Case& test, const Output& actual, 
   const double limit = held == DType::int8   ? (test.input_scale > 1 ? 3.5e-2 : 2e-2)
                        : held == DType::bf16 ? tolerance(Precision::bf16, false)
                                              : tolerance(Precision::f16, false);
-  std::vector all{compare("y", actual.y, expected.y, limit), compare("h", actual.h, expected.h, limit)};
-  if (expected.c) all.push_back(compare("c", actual.c, expected.c, limit));
+  const auto judge = held == DType::int8 ? compare_quantized : compare;
+  std::vector all{judge("y", actual.y, expected.y, limit), judge("h", actual.h, expected.h, limit)};
+  if (expected.c) all.push_back(judge("c", actual.c, expected.c, limit));
   return all;
 }
 

@@ -45,7 +45,7 @@ double underflow_step(Precision precision) {
 
 Comparison compare_values(std::string name, const Tensor& actual_tensor,
                           const Tensor& expected_tensor, double tolerance, double slack,
-                          double underflow) {
+                          double underflow, double most_share = kLargestElementShare) {
   Comparison result;
   result.name = std::move(name);
   result.limit = tolerance;
@@ -84,7 +84,7 @@ Comparison compare_values(std::string name, const Tensor& actual_tensor,
   result.actual = actual[worst];
   result.error = error_squares == 0 ? 0 : std::sqrt(error_squares / squares);
   if (slack > 0) result.limit = std::max(tolerance, slack / std::sqrt(squares));
-  const double element_share = std::min(kElementTolerances * tolerance, kLargestElementShare);
+  const double element_share = std::min(kElementTolerances * tolerance, most_share);
   if (not_finite > 0) {
     result.error = std::numeric_limits<double>::quiet_NaN();
     result.fault =
@@ -240,6 +240,10 @@ bool all_passed(const std::vector<Comparison>& comparisons) {
 Comparison compare(std::string name, const Tensor& actual, const Tensor& expected,
                    double tolerance) {
   return compare_values(std::move(name), actual, expected, tolerance, 0, 0);
+}
+
+Comparison compare_quantized(std::string name, const Tensor& actual, const Tensor& expected, double tolerance) {
+  return compare_values(std::move(name), actual, expected, tolerance, 0, 0, 1);
 }
 
 std::vector<Comparison> verify(const Call& call, Precision precision, const Results& actual,

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/fail.h"
+#include "base/system.h"
 
 namespace rondo::check {
 namespace {
@@ -45,7 +46,7 @@ std::string read_text_file(const std::string& path) {
   const auto fail_to_read = [&] {
     fail("cannot read {}: {}", path, std::generic_category().message(errno));
   };
-  const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rb"));
+  const std::unique_ptr<std::FILE, FileCloser> file(system::open_file(path, "rb"));
   if (!file) fail_to_read();
   std::string bytes;
   std::array<char, 1 << 14> block{};

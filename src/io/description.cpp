@@ -30,12 +30,6 @@ bool pytorch_has(const Spec& spec) {
          (spec.direction == Direction::forward || spec.direction == Direction::concat);
 }
 
-std::string activations_text(const Spec& spec) {
-  std::vector<std::string> texts;
-  for (const GateFunction& function : spec.activations) texts.push_back(to_string(function));
-  return joined(texts, ",");
-}
-
 std::string key_of(int64_t index, std::string_view field) {
   return fmt::format("rondo.{}.{}", index, field);
 }
@@ -76,9 +70,8 @@ Description read_description(const Metadata& metadata, int64_t index) {
   layer.batch_first = flag("batch_first");
   spec.leak = parse_float(text("leak"), key_of(index, "leak"));
   if (metadata.contains(key_of(index, "activations"))) {
-    for (const std::string& function : split_text(text("activations"), ',')) {
-      if (!function.empty()) spec.activations.push_back(parse_gate_function(function));
-    }
+    const std::string names = text("activations");
+    if (!names.empty()) spec.activations = GateFunctions::parse(split_text(names, ','));
     spec.clip = parse_float(text("clip"), key_of(index, "clip"));
     spec.input_forget = flag("input_forget");
   }
@@ -140,7 +133,7 @@ void add_description(Metadata& metadata, const Description& layer) {
   set("batch_first", layer.batch_first);
   metadata.try_emplace(kFormatKey, kFirstFormat);
   if (spec.is_altered()) {
-    set("activations", activations_text(spec));
+    set("activations", joined(spec.activations.texts(), ","));
     set("clip", spec.clip);
     set("input_forget", spec.input_forget);
   }

@@ -82,7 +82,7 @@ std::set<fs::path> possible_indices(const fs::path& shard, bool numbered) {
   if (!numbered) return paths;
   std::error_code unlisted;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, unlisted)) {
-    const std::string name = entry.path().filename();
+    const std::string name = entry.path().filename().string();
     if (name.ends_with(".json") && name.find(".index.") != std::string::npos) {
       paths.insert(entry.path());
     }
@@ -108,7 +108,7 @@ Safetensors open_checkpoint(const Source& source) {
   }
   Safetensors file(source);
   if (source.path().empty()) return file;
-  const std::string name = fs::path(source.path()).filename();
+  const std::string name = fs::path(source.path()).filename().string();
   const bool numbered = is_numbered_as_shard(name);
   for (const fs::path& path : possible_indices(source.path(), numbered)) {
     Index index;
@@ -117,7 +117,7 @@ Safetensors open_checkpoint(const Source& source) {
     } catch (const Error&) {
       continue;  // An index that is absent or damaged lists nothing.
     }
-    if (index.contains(name)) return open_shards(index, path);
+    if (index.contains(name)) return open_shards(index, path.string());
   }
   if (numbered) {
     fail(

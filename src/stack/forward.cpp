@@ -1,4 +1,5 @@
 // The forward pass of a stack: its segments, and the sums and the dropout between its layers.
+#include "base/system.h"
 #include "stack/scratch.h"
 #include "stack/wavefronts.h"
 
@@ -36,6 +37,9 @@ class ForwardWalk {
   Tensor seed() const { return plan_.tape.seed.in(arguments_.tape); }
 
   void start_tape() {
+    if (!call_.device.is_cuda() && !call_.arena.measuring()) {
+      system::prefer_huge_pages(arguments_.tape, plan_.tape.bytes);
+    }
     if (problem_.masked) make_flags(plan_.tape.flags.in(arguments_.tape), 0);
     const Control& given = arguments_.seed;
     if (given.values.data == nullptr) return;

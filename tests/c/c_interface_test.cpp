@@ -1,8 +1,10 @@
 // Calls librondo.so, and compares it with the static C++ library that this program also holds.
+#ifdef __linux__
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#endif
 
 #include <thread>
 

@@ -1,10 +1,9 @@
 // The commands check, bench, plan, tune and compile, run as a user runs them.
-#include <sys/wait.h>
-
 #include <cstdlib>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/system.h"
 #include "base/text.h"
 #include "check/text_file.h"
 #include "support/scratch_folder.h"
@@ -26,13 +25,18 @@ class Cli : public OnEachPlace {
 
   /// Returns the exit code.
   int rondo(const std::string& arguments, bool on_device = true) {
-    const std::string command = shell_word(program_.string()) + " " + arguments +
+    const std::string command = quoted_program() + " " + arguments +
                                 (on_device ? " --device " + to_string(device()) : "") +
                                 " >out 2>err";
     const int status = std::system(command.c_str());
     out_ = check::read_text_file("out");
     err_ = check::read_text_file("err");
+#ifdef _WIN32
+    std::erase(out_, '\r');
+    return status;
+#else
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+#endif
   }
   nlohmann::json json(const std::string& arguments, bool on_device = true) {
     EXPECT_EQ(rondo(arguments + " --json", on_device), 0) << err_;
@@ -42,8 +46,10 @@ class Cli : public OnEachPlace {
   std::string out_, err_;
 
  private:
-  std::filesystem::path program_ =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("rondo");
+  static std::string quoted_program() {
+    return '"' + std::filesystem::path(system::program_path()).replace_filename("rondo").string() + '"';
+  }
+
   ScratchFolder folder_;
 };
 RONDO_ON_EACH_DEVICE(Cli);

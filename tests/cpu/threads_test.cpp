@@ -1,6 +1,8 @@
 // However the CPU's threads share a call, and however few are granted, the result is the same.
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <future>
 #include <thread>
@@ -116,6 +118,7 @@ TEST_F(Threads, ASessionTakesEveryShorterCall) {
 }
 
 // The session was planned for eight threads, and the child has one.
+#ifndef _WIN32  // It has no fork.
 TEST_F(Threads, AForkedChildGoesOnAlone) {
   const check::Case test = on_threads(varied_cases()[0], 8);
   const check::Call call = placed_call(test);
@@ -158,6 +161,7 @@ TEST_F(Threads, AForkedChildCanUseOpenMpItself) {
   EXPECT_EQ(status, 0);
   EXPECT_TRUE(same_bits(call.spec, run(call), before));
 }
+#endif
 #endif
 
 TEST_F(Threads, ACallKeepsItsTargetWhileAnotherThreadChoosesOne) {

@@ -156,19 +156,21 @@ TEST(Onnx, RefusesGraphsThatGrowWithoutBound) {
 TEST(Onnx, ExternalDataStaysInTheModelsFolder) {
   const ScratchFolder folder;
   const std::string outside =
-      std::filesystem::absolute(write_file("outside.bin", std::string(16, '\0')));
+      std::filesystem::absolute(write_file("outside.bin", std::string(16, '\0'))).string();
   write_file("model-2/w.bin", std::string(16, '\0'));
   write_file("model/data/w.bin", std::string(20, '\0'));
-  std::filesystem::create_symlink(outside, "model/link.bin");
-  std::filesystem::create_symlink("../model-2", "model/other");
+  Names escapes{"../outside.bin", "data/../../outside.bin", outside, "", std::string("data/w.bin\0x", 12)};
+  if (kHasLinks) {
+    std::filesystem::create_symlink(outside, "model/link.bin");
+    std::filesystem::create_symlink("../model-2", "model/other");
+    escapes.insert(escapes.end(), {"link.bin", "other/w.bin"});
+  }
   const auto error_at = [&](const std::string& location, const std::string& offset = "0") {
     const std::string file = model(tensor("W", {1, 2, 2}, external(location, offset)));
     return error_of([&] { read_layer(write_file("model/m.onnx", file)); });
   };
   EXPECT_EQ(error_at("./data/w.bin", "4"), "");
-  for (const std::string& location :
-       Names{"../outside.bin", "data/../../outside.bin", outside, "link.bin", "other/w.bin", "",
-             std::string("data/w.bin\0x", 12)}) {
+  for (const std::string& location : escapes) {
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "the model's folder", error_at(location));
   }
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "absent.bin", error_at("absent.bin"));

@@ -1,6 +1,8 @@
 // .npy and safetensors, and the layers in safetensors.
 #include <fmt/core.h>
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 
 #include <csignal>
 
@@ -131,6 +133,7 @@ TEST(Writing, AFailureLeavesEveryFileAsItWas) {
   RONDO_EXPECT_ERROR(write_npy(no_folder), "no/h.npy");
   RONDO_EXPECT_ERROR(write_npy(twice), "two tensors");
 
+#ifndef _WIN32
   // A limit on file size stands for a full disk.
   rlimit usual{};
   getrlimit(RLIMIT_FSIZE, &usual);
@@ -144,11 +147,23 @@ TEST(Writing, AFailureLeavesEveryFileAsItWas) {
   setrlimit(RLIMIT_FSIZE, &usual);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "cannot write", on_write);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "cannot write", on_close);
+#endif
   EXPECT_EQ(contents_of(kept), "before");
   EXPECT_EQ(std::distance(fs::directory_iterator("."), {}), 1);
 }
 
+TEST(Writing, TakesAnyNameAndReplacesAFile) {
+  const ScratchFolder folder;
+  for (const int64_t size : {3, 5}) {
+    const Tensor tensor = noise({size});
+    write_npy("\u00e9\u65e5.npy", tensor);
+    expect_same(read_npy("\u00e9\u65e5.npy"), tensor);
+  }
+  EXPECT_TRUE(fs::exists(u8"\u00e9\u65e5.npy"));
+}
+
 TEST(Writing, KeepsLinksAndPermissions) {
+  if (!kHasLinks) GTEST_SKIP() << "this system's C++ library makes no symbolic links";
   const ScratchFolder folder;
   const std::string target = write_file("target.npy", "before");
   const fs::perms owner_only = fs::perms::owner_read | fs::perms::owner_write;

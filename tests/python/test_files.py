@@ -69,7 +69,7 @@ def test_an_onnx_layer_equals_onnx_runtime(device, linear_before_reset):
 
 
 def test_a_refused_onnx_layer_says_why():
-    (layer,) = rondo.read_layers(onnx_gru(1, clip=0.1))
+    (layer,) = rondo.read_layers(onnx_gru(1, clip=-0.1))
     assert "clip" in layer.refusal
     with pytest.raises(rondo.Error, match="clip"):
         layer.forward(np.zeros((5, 1, 8), np.float32))

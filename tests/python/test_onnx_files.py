@@ -106,15 +106,6 @@ def test_both_gru_forms(tmp_path, form, bias):
         ("RNN", {"activations": ["LeakyRelu"], "activation_alpha": [0.3]}),
         ("LSTM", {"activations": ["Sigmoid", "Tanh", "Tanh"], "input_forget": 0}),
         ("GRU", {"activations": ["sigmoid", "tanh"]}),
-    ],
-)
-def test_attributes_that_are_honoured(tmp_path, op, attributes):
-    assert_matches_runtime(tmp_path, node_model(op, weights(op), **attributes), noise(5, 2, 5))
-
-
-@pytest.mark.parametrize(
-    ("op", "attributes"),
-    [
         ("LSTM", {"activations": ["HardSigmoid", "Tanh", "Tanh"]}),
         ("GRU", {"activations": ["Sigmoid", "Relu"]}),
         ("RNN", {"activations": ["Relu", "Tanh"], "direction": "bidirectional"}),
@@ -128,6 +119,26 @@ def test_attributes_that_are_honoured(tmp_path, op, attributes):
         ),
         *[(op, {"clip": 0.1}) for op in GATES],
         ("LSTM", {"input_forget": 1}),
+        ("GRU", {"clip": 0.3, "linear_before_reset": 1}),
+        ("LSTM", {"activations": ["Affine", "ScaledTanh", "Elu"], "activation_alpha": [0.3, 1.5, 0.7], "activation_beta": [0.4, 0.6]}),
+        ("LSTM", {"activations": ["Softplus", "Softsign", "ThresholdedRelu"], "activation_alpha": [0.05]}),
+    ],
+)
+def test_attributes_that_are_honoured(tmp_path, op, attributes):
+    tensors, x = weights(op, directions=2 if "direction" in attributes else 1), noise(5, 2, 5)
+    if op == "LSTM":
+        tensors["P"] = noise(1, 12)
+    assert_matches_runtime(tmp_path, node_model(op, tensors, **attributes), x)
+    direct = np.load(tmp_path / "output.npy")
+    call("rondo", "convert", tmp_path / "model.onnx", "-o", tmp_path / "a.safetensors")
+    assert_close(run(tmp_path, tmp_path / "a.safetensors", x), direct, 0)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("LSTM", {"activations": ["Sigmoid", "Tanh"]}),
+        ("LSTM", {"clip": -1.0}),
         ("LSTM", {"linear_before_reset": 1}),
         ("LSTM", {"direction": "both"}),
         ("LSTM", {"layout": 2}),
@@ -147,11 +158,11 @@ def test_attributes_that_are_refused_by_name(tmp_path, op, attributes):
 
 
 def test_a_refused_layer_does_not_hide_the_others(tmp_path):
-    clipped = helper.make_node("RNN", ["X", "W", "R"], ["Z"], "clipped", hidden_size=4, clip=1.0)
+    clipped = helper.make_node("RNN", ["X", "W", "R"], ["Z"], "clipped", hidden_size=4, clip=-1.0)
     model = node_model("RNN", weights("RNN"), before=[clipped])
     assert_matches_runtime(tmp_path, model, noise(3, 2, 5), "--layer", "Y")
     first, second = info(tmp_path / "model.onnx")
-    assert "clip=1" in first["refusal"]
+    assert "clip=-1" in first["refusal"]
     assert second["refusal"] is None
     message = refusal("run", tmp_path / "model.onnx", tmp_path / "x.npy", "-o", tmp_path / "y")
     assert all(text in message for text in ('"clipped", "Y"', "--layer", "not a graph runtime"))

@@ -77,6 +77,15 @@ print(len({OPENMP}), type(layer).__module__.split(".")[0])
     assert output_of(installed, program).split() == ["1", "rondo"]
 
 
+def test_scan(installed):
+    program = """
+import torch, rondo.torch
+final, _ = rondo.torch.scan(lambda h, x: (2 * h + x, h), torch.zeros(1, 1), torch.ones(3, 1, 1), fallback=False)
+print(final.item())
+"""
+    assert float(output_of(installed, program)) == 7
+
+
 def test_the_plug_in(installed):
     (installed / "gru.onnx").write_bytes(node_model("GRU", weights("GRU")).SerializeToString())
     program = """

@@ -1,17 +1,23 @@
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
+#include <random>
 #include <stdexcept>
 #include <string>
 
 namespace rondo::test {
 
+#ifdef _WIN32
+inline constexpr bool kHasLinks = false;
+#else
+inline constexpr bool kHasLinks = true;
+#endif
+
 /// A new, empty folder that is the working directory while this lives, and is then removed.
 class ScratchFolder {
  public:
   ScratchFolder() {
-    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
+    if (!std::filesystem::create_directory(path_)) throw std::runtime_error("cannot make " + path_.string());
     std::filesystem::current_path(path_);
   }
   ScratchFolder(const ScratchFolder&) = delete;
@@ -24,7 +30,7 @@ class ScratchFolder {
 
  private:
   std::filesystem::path before_ = std::filesystem::current_path();
-  std::string path_ = std::filesystem::temp_directory_path() / "rondo_XXXXXX";
+  std::filesystem::path path_ = std::filesystem::temp_directory_path() / ("rondo_" + std::to_string(std::random_device()()));
 };
 
 }  // namespace rondo::test

@@ -1,4 +1,4 @@
-// Products with int8 weights. The sums are exact, so every unit gives the same bits.
+// Products with int8 weights. The sums are exact, so a row's result depends on that row alone.
 #include <utility>
 
 #include "cpu/kernels/targets.h"
@@ -39,18 +39,14 @@ HWY_INLINE void round_row(const float* from, int64_t depth, Operand& to, int64_t
   const bool is_finite = largest <= std::numeric_limits<float>::max();
   const float range = std::max(largest, 1e-30F);
   const Vector factor = splat(is_finite ? kLargestOperand / range : 0);
-  alignas(64) int16_t values[kBytesDepth];
-  const int64_t quads = padded_quads(depth);
+  char* const first = reinterpret_cast<char*>(to.words + 2 * row * to.pitch);
+  char* const second = first + 4 * to.pitch;
   Sums sum = splat_word(0);
   int64_t i = 0;
   for (; i < depth && is_finite; i += kLanes) {
-    const Sums rounded = hn::NearestInt(load_first(from + i, depth - i) * factor);
-    const hn::Rebind<int16_t, Integers> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, values + i);
-    sum += rounded;
+    sum += Unit::store(load_first(from + i, depth - i) * factor, first + i, second + i);
   }
-  std::fill(values + i, values + 4 * quads, 0);
-  Unit::store(values, quads, to.words + 2 * row * to.pitch, to.words + (2 * row + 1) * to.pitch);
+  for (; i < 4 * padded_quads(depth); i += kLanes) Unit::store(splat(0), first + i, second + i);
   to.scales[row] = is_finite ? range * (1.F / kLargestOperand) : NAN;
   const auto total = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(Integers(), sum)));
   to.excess[row] = static_cast<int32_t>(total * Unit::kOffset);
@@ -87,38 +83,15 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const int64_t pitch = tile.a.pitch, panel_pitch = tile.panel_pitch;
   const int32_t* a = tile.a.words + 2 * tile.row * pitch;
   const int32_t* w = tile.w;
-  const auto words = [&](int v) HWY_ATTR { return load_words(w + v / 2 * panel_pitch + v % 2 * kLanes); };
   // Whichever operand has fewer values stays in registers.
   for (const int32_t* const end = a + tile.a.quads; a != end; ++a, w += kPanel) {
-    if constexpr (kRows < kVectors) {
-      Sums left[2 * kRows];
-#pragma GCC unroll 8
-      for (int i = 0; i < 2 * kRows; ++i) left[i] = splat_word(a[i * pitch]);
-#pragma GCC unroll 16
-      for (int i = 0; i < 2 * kVectors; ++i) {
-        const Sums right = Unit::weights_for(i % 2, words(i / 2));
-#pragma GCC unroll 4
-        for (int r = 0; r < kRows; ++r) {
-          Sums& sum = sums[r][i / 2][i % kEach];
-          sum = Unit::add(sum, right, left[2 * r + i % 2]);
-        }
-      }
-      continue;
-    }
-#pragma GCC unroll 2
-    for (int plane = 0; plane < 2; ++plane) {
-      Sums right[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) right[v] = Unit::weights_for(plane, words(v));
-#pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const Sums left = splat_word(a[(2 * r + plane) * pitch]);
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) {
-          Sums& sum = sums[r][v][plane % kEach];
-          sum = Unit::add(sum, right[v], left);
-        }
-      }
+    constexpr bool kHoldsRows = kRows < kVectors;
+    constexpr int kOuter = kHoldsRows ? kVectors : kRows, kInner = kHoldsRows ? kRows : kVectors;
+#pragma GCC unroll 32
+    for (int i = 0; i < kOuter * kInner; ++i) {
+      const int r = kHoldsRows ? i % kInner : i / kInner, v = kHoldsRows ? i / kInner : i % kInner;
+      Unit::add(sums[r][v], load_words(w + v / 2 * panel_pitch + v % 2 * kLanes),
+                splat_word(a[2 * r * pitch]), splat_word(a[(2 * r + 1) * pitch]));
     }
   }
 #pragma GCC unroll 32
@@ -238,7 +211,7 @@ void multiply_on_tiles(const Product& product) {
 }  // namespace
 
 void fill_byte_kernels(Kernels& kernels) {
-  kernels.multiply_bytes = kernels.multiply_bytes_as_words = multiply<InRegisters<WordUnit>>;
+  kernels.multiply_bytes = kernels.multiply_bytes_plainly = multiply<InRegisters<PlainUnit>>;
 #ifdef RONDO_HAS_DOT_UNIT
   if (has_byte_dot_products()) kernels.multiply_bytes = multiply<InRegisters<DotUnit>>;
 #endif

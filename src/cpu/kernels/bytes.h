@@ -1,4 +1,4 @@
-// The layout of products with int8 weights, whose other operand is rounded to 15 bits.
+// The layout of products with int8 weights, whose other operand is rounded to at most 15 bits.
 //
 // A quad is four neighbouring terms of a sum, which the dot-product instructions take as one word.
 // A panel of weights starts with its columns' scales, and then has a word for each column and quad.

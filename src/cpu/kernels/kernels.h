@@ -184,7 +184,7 @@ struct Kernels {
   bool has_tiles;
   // For int8 weights. The first is whichever of its kind is best for this table.
   void (*multiply_bytes)(const Product&);
-  void (*multiply_bytes_as_words)(const Product&);
+  void (*multiply_bytes_plainly)(const Product&);
   void (*multiply_bytes_on_tiles)(const Product&);
   void (*dots)(const Dots&);
   // Reads an f32 `w` [depth, columns] where it lies, with rows `panel_pitch` apart.

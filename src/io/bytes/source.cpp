@@ -29,7 +29,7 @@ Source::Source(const std::string& path) : path_(path) {
   if (error) fail("cannot open it: {}", error.message());
   if (is_directory(status)) fail("it is a folder; a file is needed");
   if (!is_regular_file(status)) fail("it is a pipe or a device; a file is needed");
-  file_ = std::make_shared<std::ifstream>(path, std::ios::binary | std::ios::ate);
+  file_ = std::make_shared<std::ifstream>(fs::path(path), std::ios::binary | std::ios::ate);
   size_ = file_->tellg();
   if (size_ < 0) fail("cannot open it: {}", std::generic_category().message(errno));
 }

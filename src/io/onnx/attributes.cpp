@@ -98,7 +98,7 @@ void read_activations(const Node& node, Spec& spec, Allowance& allowance) {
   }
   const std::vector<GateFunction> own = spec.activations_of(0);
   for (size_t i = 0; i < count; ++i) {
-    if (functions[i] != own[i % own.size()]) spec.activations = functions;
+    if (functions[i] != own[i % own.size()]) spec.activations = std::span(functions);
   }
 }
 

@@ -181,8 +181,8 @@ def test_states_of_other_shapes(device):
         h, c = packed.chunk(2, 1)
         c = 0.5 * c + (h @ m.u + x @ m.w).tanh() * level[:, None]
         level = 0.9 * level + c.mean(1)
-        grid = grid * 0.5 + c.view(-1, 3, 4).transpose(1, 2)
-        return (torch.cat([c.tanh(), c], 1), level, grid, (unused, nothing)), (level, grid, packed, None)
+        grid = grid * 0.5 + c.view(-1, 4, 3)
+        return (torch.cat([c.tanh(), c], 1), level, grid, (unused, nothing)), (level, grid.transpose(1, 2), packed, None)
 
     state = torch.randn(B, 2 * H), torch.randn(B), torch.randn(B, 4, 3), (torch.randn(B, H), None)
     check(step, device, state, u=(H, H), w=(I, H))

@@ -28,6 +28,24 @@ def _python_draws() -> int:
     return len(InstructionTranslator.current_tx().output.random_calls)
 
 
+@functools.cache
+def _shapes_library() -> torch.library.Library:
+    """Older versions of PyTorch cannot tell the shapes that `nn.GRUCell` gives on a GPU."""
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+
+    def shapes(gates: Tensor, _: Tensor, h: Tensor, *__: Any) -> tuple[Tensor, Tensor]:
+        return torch.empty_like(h), gates.new_empty(h.shape[0], 5 * h.shape[1])
+
+    if not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_thnn_fused_gru_cell", "Meta"):
+        library.impl("_thnn_fused_gru_cell", shapes, "Meta")  # type: ignore[no-untyped-call]
+    return library
+
+
+@torch.compiler.assume_constant_result
+def _teach_shapes() -> None:
+    _shapes_library()
+
+
 def _tensors(leaves: list[Any]) -> list[Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
@@ -43,6 +61,7 @@ def traced(step: Any, init: Any, xs: Any, lengths: Any, reverse: bool, on_failur
     states, state_structure = tree.tree_flatten(init)
     streams, x_structure = tree.tree_flatten(xs)
     count = len(_tensors(states))
+    _teach_shapes()
 
     def one_step() -> Any:
         given = markers.enter(_tensors(states), _tensors(streams))

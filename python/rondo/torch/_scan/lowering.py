@@ -18,6 +18,7 @@ from rondo.torch._scan.places import Integers, IrregularError, MixedError, Place
 from rondo.torch._scan.values import Part, Value, Values
 
 _MOST_VALUES = 20_000
+_MOST_SUMMING_STATES = 2
 _KEEP_SUMS = ("sum", "view", "_unsafe_view", "_to_copy", "squeeze", "unsqueeze")
 # These exponents have exact forms, which are worth a program of their own.
 _PLAIN_EXPONENTS = (0.5, 1, 2, 3, 4)
@@ -35,6 +36,7 @@ class Lowering:
         `cuts` labels each element of some states. No vector may then reach across two labels.
         """
         self._cuts = cuts
+        self._learned_by_sequence: set[Any] = set()
         self.batch, self.values = batch, Values()
         self.exchanges = exchanges.Exchanges(self.values, self.value, choices)
         self._rounds_freely = rounds_freely
@@ -72,7 +74,23 @@ class Lowering:
             value = self.exchanges.if_it_projects(lambda: self._inner(node, places))
             if value is not None:
                 return value
+        if node.role is Role.FIXED and node.needs_gradient and places.stride.any():
+            self._learned_by_sequence.add((node, places.key))
+            if len(self._learned_by_sequence) <= _MOST_SUMMING_STATES:
+                return self._with_summing_state(node, places)
         return self.values.make("outer", len(places), part=Part(node, places))
+
+    def _with_summing_state(self, node: Node, places: Places) -> Value:
+        """A state that never changes sums the gradient of a parameter that varies by sequence.
+
+        As a plain input, it would have a gradient written out for every step.
+        """
+        state = self.values.make("state", len(places), part=Part(node, places))
+        read = Node(torch.detach, (node,), node.shape, node.dtype, Role.FIXED)
+        given = self.values.make("outer", len(places), part=Part(read, places))
+        value = self.values.make("custom", len(places), (given,))
+        value.routes = [(state, value.apply("gradient_of"))]
+        return value
 
     def _inner(self, node: Node, places: Places) -> Value:
         if node.name == "custom":

@@ -53,6 +53,9 @@ class _Core:
         while missing := [it for it in self._needed() if it.op == "state" and it not in self.new_states]:
             part = missing[0].part
             assert part is not None
+            if part.node.role is Role.FIXED:
+                self.new_states[missing[0]] = missing[0]
+                continue
             new = step.new_states[step.states.index(part.node)]
             try:
                 self.new_states[missing[0]] = lowering.value(new, part.places)

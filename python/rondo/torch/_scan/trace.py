@@ -103,6 +103,7 @@ class _Tracer(fx.Interpreter):
         super().__init__(module, garbage_collect_values=False)
         self.extra_traceback = False
         self.recorder = recorder
+        self.current: Any = None  # The node of the graph that is running.
         self.given: list[tuple[Tensor, Node]] = []
         self.step = Step({}, [], [], [], [])
 
@@ -129,6 +130,7 @@ class _Tracer(fx.Interpreter):
         self.recorder.place = users_line(frames)
         first = self.env.get(n.args[0]) if n.args and isinstance(n.args[0], fx.Node) else None
         version = first._version if isinstance(first, Tensor) else None
+        self.current = n
         result = super().run_node(n)
         if isinstance(first, Tensor) and first._version != version:
             self._check_update(first)
@@ -161,7 +163,12 @@ class _Tracer(fx.Interpreter):
             if not config.one_step:
                 raise UnsupportedError(f"it runs a whole recurrent layer ({self.recorder.place})")
             return [y, c, None] if config.cell == "lstm" else [y, None]  # It needs no tape.
-        return decompositions.CELLS.get(target, target)(*args, **kwargs)
+        if target not in decompositions.CELLS:
+            return target(*args, **kwargs)
+        # On a GPU, autocast converts all of a cell's arguments.
+        dtype = tree.tree_leaves(self.current.meta["example_value"])[0].dtype
+        results = decompositions.CELLS[target](*args, **kwargs)
+        return tree.tree_map(lambda result: result.to(dtype), results)
 
     def _enter(self, states: Sequence[Tensor], xs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         given = [self.give(s, s.shape, Role.STATE, torch.is_grad_enabled()) for s in states]
@@ -189,6 +196,9 @@ class _Tracer(fx.Interpreter):
         inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.requires_grad]
         results, structure = tree.tree_flatten(apply(*leaves, **kwargs))
         learned = [i for i, t in enumerate(results) if isinstance(t, Tensor) and t.requires_grad]
+        if len(learned) > 1:
+            # Dynamo may add the function's temporaries to its results.
+            learned = [it.args[1] for it in self.current.users if it.users and it.args[1] in learned]
         if len(learned) > 1:
             why = f"a custom autograd function has several results ({self.recorder.place})"
             raise UnsupportedError(why)

@@ -8,7 +8,7 @@
 #include <optional>
 #include <stop_token>
 
-#include "base/child_program.h"
+#include "base/os/child_program.h"
 #include "cuda/driver/nvrtc/library.h"
 
 namespace rondo::cuda {

@@ -1,4 +1,4 @@
-#include "base/child_program.h"
+#include "base/os/child_program.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

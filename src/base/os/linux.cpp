@@ -1,11 +1,11 @@
-#include "base/system.h"
-
+// system.h on Linux.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,6 +20,7 @@
 
 #include "base/fail.h"
 #include "base/integers.h"
+#include "base/system.h"
 
 namespace rondo::system {
 namespace {
@@ -65,17 +66,26 @@ void make_folder_of(const std::string& path) {
 // The file has no name until it is whole, so a signal leaves nothing behind. This fails if `path`
 // exists, and on file systems that have no nameless files.
 bool create_whole(const std::string& path, std::string_view contents) {
-  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-  const int file = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (file < 0) return false;
-  const bool created = write(file, contents.data(), contents.size()) == std::ssize(contents) &&
-                       linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", file).c_str(), AT_FDCWD,
-                              path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-  close(file);
+  std::FILE* const file = open_unnamed_file(std::filesystem::path(path).parent_path());
+  if (file == nullptr) return false;
+  const bool created = fchmod(fileno(file), S_IRUSR | S_IWUSR) == 0 &&
+                       write(fileno(file), contents.data(), contents.size()) == std::ssize(contents) && name_file(file, path);
+  std::fclose(file);
   return created;
 }
 
+std::string path_of_descriptor(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
 }  // namespace
+
+std::vector<std::string> command_line(int argc, char** argv) { return {argv, argv + argc}; }
+
+std::string program_path() {
+  std::error_code error;
+  return std::filesystem::read_symlink("/proc/self/exe", error);
+}
 
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
@@ -83,13 +93,20 @@ std::string environment(const char* name) {
 }
 
 std::shared_ptr<void> allocate(int64_t bytes) {
-  constexpr int64_t kHugePage = int64_t{2} << 20;
   const int64_t alignment = bytes >= kHugePage ? kHugePage : 256;
   const auto rounded = static_cast<size_t>(round_up(std::max<int64_t>(bytes, 1), alignment));
   void* memory = std::aligned_alloc(alignment, rounded);
   if (memory == nullptr) fail("out of host memory: {} bytes could not be allocated", bytes);
   if (bytes >= kHugePage) madvise(memory, rounded, MADV_HUGEPAGE);
   return {memory, std::free};
+}
+
+void prefer_huge_pages(void* memory, int64_t bytes) {
+  // A smaller block may come from the heap, whose pages are usually in place already.
+  if (bytes < 16 * kHugePage) return;
+  const auto address = reinterpret_cast<int64_t>(memory);
+  const int64_t skipped = round_up(address, kHugePage) - address;
+  madvise(static_cast<char*>(memory) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 int64_t memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
@@ -126,8 +143,7 @@ int64_t cache_bytes(int level) {
     std::ifstream(folder + "size") >> kilobytes;
     if (its_level == level && type != "Instruction" && kilobytes > 0) return kilobytes << 10;
   }
-  constexpr int64_t kTypical[] = {32 << 10, 512 << 10, 16 << 20};
-  return kTypical[level - 1];
+  return kTypicalCacheBytes[level - 1];
 }
 
 int process_id() { return getpid(); }
@@ -200,6 +216,28 @@ std::string file_of_symbol(void* symbol) {
   std::error_code error;
   return std::filesystem::absolute(info.dli_fname, error);
 }
+
+std::FILE* open_file(const std::string& path, const char* mode) { return std::fopen(path.c_str(), mode); }
+
+std::FILE* open_unnamed_file(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  if (access(path_of_descriptor(descriptor).c_str(), F_OK) == 0) return fdopen(descriptor, "wb");
+  close(descriptor);
+  return nullptr;
+}
+
+bool name_file(std::FILE* unnamed, const std::string& path) {
+  return linkat(AT_FDCWD, path_of_descriptor(fileno(unnamed)).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+void copy_permissions(const std::string& from, std::FILE* to) {
+  std::error_code error;
+  const std::filesystem::perms permissions = std::filesystem::status(from, error).permissions();
+  if (!error) fchmod(fileno(to), static_cast<mode_t>(permissions));
+}
+
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
 std::string user_cache_folder() {
   if (std::string folder = environment("XDG_CACHE_HOME"); !folder.empty()) return folder;

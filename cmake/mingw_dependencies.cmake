@@ -1,0 +1,18 @@
+# The host's packages serve a cross build too, since only their headers and sources are needed. They
+# are linked into a folder of their own, away from the host's C library.
+set(headers ${PROJECT_BINARY_DIR}/host_headers)
+file(MAKE_DIRECTORY ${headers})
+foreach(pair hwy:hwy fmt:fmt nlohmann_json:nlohmann protozero:protozero CLI11:CLI)
+  string(REPLACE ":" ";" pair ${pair})
+  list(GET pair 0 name)
+  list(GET pair 1 folder)
+  if(EXISTS /usr/include/${folder})
+    file(CREATE_LINK /usr/include/${folder} ${headers}/${folder} SYMBOLIC)
+    add_library(${name}::${name} INTERFACE IMPORTED)
+    target_include_directories(${name}::${name} INTERFACE ${headers})
+  endif()
+endforeach()
+if(EXISTS /usr/src/googletest)
+  set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST /usr/src/googletest)
+  set(CMAKE_DISABLE_FIND_PACKAGE_GTest ON)
+endif()
