@@ -143,7 +143,9 @@ def measure_row(
     int8_us = math.inf
     for record in records.values():
         times = record["times_us"]
-        peers += [(time_us, name) for name, time_us in times.items() if name not in ("rondo", INT8_PEER)]
+        peers += [
+            (time_us, name) for name, time_us in times.items() if name not in ("rondo", INT8_PEER)
+        ]
         if INT8_PEER in times and "rondo" in times:
             int8_us = min(int8_us, times[INT8_PEER])
             record["over_int8"] = int8_us / times["rondo"]
@@ -201,7 +203,9 @@ def start_workers(
                 stack.callback(own[-1].close)
             for worker in own:
                 reply = worker.ask(
-                    list=str(options.suite), match=options.match, precision=options.precision.replace("int8", "f32")
+                    list=str(options.suite),
+                    match=options.match,
+                    precision=options.precision.replace("int8", "f32"),
                 )
         except WorkerError as error:
             if name == "rondo":
@@ -226,7 +230,13 @@ def parse_options() -> argparse.Namespace:
     add("--suite", type=Path, default=BENCH / "cpu_suite.tsv")
     add("--match", type=words, default=[], help='only rows whose "NAME PASS" holds one of these')
     add("--threads", type=counts, default=[1, 2], help="default: 1,2")
-    add("--precision", choices=PEERS, default="f32", help="bf16 is compared with oneDNN's alone; int8 stands for rondo's weights, on the inference rows of hidden 64 and up")
+    add(
+        "--precision",
+        choices=PEERS,
+        default="f32",
+        help="bf16 is compared with oneDNN's alone; int8 stands for rondo's weights, on the "
+        "inference rows of hidden 64 and up",
+    )
     add("--peers", type=words, help="default: onednn,onnxruntime,torch")
     add("--avx2", action="store_true", help="hold all but ONNX Runtime to AVX2")
     add("--rounds", type=int, default=7)
@@ -255,9 +265,12 @@ def main() -> int:
         print(", ".join(f"{name} {version}" for name, version in report["versions"].items()))
         names = list(report["versions"])
         heading = "".join(f" {name:>11}" for name in names)
-        print(f"{'microseconds':<20} threads{heading} speedup {'x int8' if options.precision == 'int8' else 'x floor'}")
+        last = "x int8" if options.precision == "int8" else "x floor"
+        print(f"{'microseconds':<20} threads{heading} speedup {last}")
         for index, row in enumerate(rows):
-            if options.precision == "int8" and (row["pass"] == "train" or row["hidden"] < NARROWEST_INT8):
+            if options.precision == "int8" and (
+                row["pass"] == "train" or row["hidden"] < NARROWEST_INT8
+            ):
                 continue
             for record in measure_row(index, row, workers, options):
                 print_record(record, names)

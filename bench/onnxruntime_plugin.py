@@ -84,7 +84,9 @@ def main() -> int:
     else:
         print(f"The trained models are left out: there is no corpus at {arguments.corpus}")
     print(f"Speed over ONNX Runtime {onnxruntime.__version__}, on {rondo.cpu_targets()[0]}")
-    print(f"{'model':36}{'threads':>8}{'recurrent':>10}{'host us':>11}{'f32':>7}{'f16':>7}{'int8':>7}")
+    print(
+        f"{'model':36}{'threads':>8}{'recurrent':>10}{'host us':>11}{'f32':>7}{'f16':>7}{'int8':>7}"
+    )
     rows = []
     for job in jobs:
         for threads in arguments.threads if arguments.match in job.name else []:

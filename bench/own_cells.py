@@ -1,8 +1,8 @@
 """One training step of twelve published cells: `rondo.torch.scan` beside PyTorch's loops.
 
 `eager` is the loop that users run today. `best` has the state-free work moved out of the loop by
-hand and the rest compiled by `torch.compile`, and replays the whole step as a CUDA graph. Beside it,
-`scan` is replayed as a graph too. On the CPU there is only `eager`, on one thread and in f32.
+hand and the rest compiled by `torch.compile`, and replays the whole step as a CUDA graph. Beside
+it, `scan` is replayed as a graph too. On the CPU there is only `eager`, on one thread and in f32.
 """
 
 import argparse
@@ -111,7 +111,9 @@ def errors(results: list[Tensor], exact: list[Tensor]) -> tuple[float, float]:
 
 def measure(row: Any, options: Any, all_ready: Any, card: Any, rows: Any) -> None:
     torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "The AccumulateGrad node")  # Graphs are made on a side stream.
+    warnings.filterwarnings(
+        "ignore", "The AccumulateGrad node"
+    )  # Graphs are made on a side stream.
     torch.backends.cuda.matmul.allow_tf32 = True
     types = [torch.float32] if options.device == "cpu" else [torch.float32, torch.bfloat16]
     try:
@@ -126,7 +128,9 @@ def measure(row: Any, options: Any, all_ready: Any, card: Any, rows: Any) -> Non
             passed = all(error <= max(2 * plain, most) for error, plain, most in limits)
             found = {"error": ours[0], "gradient_error": ours[1]}
             times = {f"{name}_us": median_us(work, options.device) for name, work in works.items()}
-            rows.append({"cell": row[0].__name__, "type": str(dtype)[6:], "passed": passed} | found | times)
+            rows.append(
+                {"cell": row[0].__name__, "type": str(dtype)[6:], "passed": passed} | found | times
+            )
 
 
 def report(rows: list[dict[str, Any]]) -> None:
@@ -134,13 +138,22 @@ def report(rows: list[dict[str, Any]]) -> None:
     for row in rows:
         times = "  ".join(f"{key[:-3]} {us:.0f}" for key, us in row.items() if key.endswith("_us"))
         verdict = "" if row["passed"] else "  FAILED"
-        print(f"{row['cell']:21} {row['type']:8} {times}  errors {row['error']:.0e} {row['gradient_error']:.0e}{verdict}")
+        print(
+            f"{row['cell']:21} {row['type']:8} {times}  "
+            f"errors {row['error']:.0e} {row['gradient_error']:.0e}{verdict}"
+        )
     for dtype in dict.fromkeys(row["type"] for row in rows):
         for peer, ours in pairs:
-            some = [row for row in rows if row["type"] == dtype and f"{peer}_us" in row and row["passed"]]
+            some = [
+                row
+                for row in rows
+                if row["type"] == dtype and f"{peer}_us" in row and row["passed"]
+            ]
             if ratios := [row[f"{peer}_us"] / row[f"{ours}_us"] for row in some]:
                 mean = statistics.geometric_mean(ratios)
-                print(f"{dtype}: {mean:.2f} times as fast as {peer}, and at least {min(ratios):.2f}")
+                print(
+                    f"{dtype}: {mean:.2f} times as fast as {peer}, and at least {min(ratios):.2f}"
+                )
 
 
 def main() -> int:

@@ -64,8 +64,12 @@ class Check : public Command {
   }
 
   static void hold_weights_as(DType dtype, check::BenchdnnList& list) {
-    const auto skipped = std::erase_if(list.cases, [](const check::NamedCase& named) { return !check::fits_a_session(named.test); });
-    if (skipped > 0) list.skipped["training or one of oneDNN's own forms, with --weights"] = static_cast<int64_t>(skipped);
+    const auto skipped = std::erase_if(list.cases, [](const check::NamedCase& named) {
+      return !check::fits_a_session(named.test);
+    });
+    if (skipped > 0)
+      list.skipped["training or one of oneDNN's own forms, with --weights"] =
+          static_cast<int64_t>(skipped);
     for (check::NamedCase& named : list.cases) {
       named.test.entry = check::Entry::model;
       named.test.weight_dtype = dtype;

@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <new>
 
+#include "base/system.h"
 #include "command.h"
 #include "console.h"
-#include "base/system.h"
 #include "cuda_wheels.h"
 #include "rondo/error.h"
 

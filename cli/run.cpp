@@ -108,18 +108,21 @@ class Run : public Command {
                 {"precision", precision_},
                 {"output", y_},
                 {"shape", json_dims(shape)}};
-    std::string text = fmt::format("ran {} on {} in {}; wrote {} to {}", layer.name, to_string(device), precision_, to_string(shape), y_);
+    std::string text = fmt::format("ran {} on {} in {}; wrote {} to {}", layer.name,
+                                   to_string(device), precision_, to_string(shape), y_);
     if (exact) {
       const double error = check::compare("y", out.y.to(Device::cpu()), exact, 0).error;
       report.update({{"weights", weights_}, {"error", error}});
-      text += fmt::format("; with {} weights it differs from f32 by {:.2g}% (relative L2)", weights_, 100 * error);
+      text += fmt::format("; with {} weights it differs from f32 by {:.2g}% (relative L2)",
+                          weights_, 100 * error);
     }
     context.json ? print_json(report) : note(text);
     return kExitGood;
   }
 
  private:
-  static Tensor output_in_f32(const StoredLayer& layer, const Tensor& x, Device device, ForwardOptions options) {
+  static Tensor output_in_f32(const StoredLayer& layer, const Tensor& x, Device device,
+                              ForwardOptions options) {
     options.tf32 = false;
     if (options.attention) options.attention = options.attention.to(DType::f32);
     const Model model(layer.spec, layer.weights, device, {.dtype = DType::f32});

@@ -1,4 +1,4 @@
-"""Trains a cell of its own twice from one seed, as a plain loop and by `scan`, and plots the losses.
+"""Trains a cell of its own from one seed, as a plain loop and by `scan`, and plots the losses.
 
 python examples/own_cell.py [--device cpu|cuda] [--output own_cell.png]
 

@@ -19,7 +19,8 @@ void read_option(std::string_view name, std::string_view value, Settings& settin
     throw Error(fmt::format(R"(rondo: {} is "{}"; it must be {})", name, value, needed));
   };
   if (name == "weight_dtype") {
-    require(value == "f32" || value == "f16" || value == "bf16" || value == "int8", "f32, f16, bf16 or int8");
+    require(value == "f32" || value == "f16" || value == "bf16" || value == "int8",
+            "f32, f16, bf16 or int8");
     settings.weight_dtype = parse_dtype(value);
   } else if (name == "intra_op_num_threads") {
     int& threads = settings.intra_op_num_threads;

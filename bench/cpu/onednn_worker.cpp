@@ -224,7 +224,8 @@ class Stack {
   std::vector<Step> backward_;
 };
 
-Prepared prepare(const Workload& workload, const Call& inputs, std::optional<DType> /*weight_dtype*/) {
+Prepared prepare(const Workload& workload, const Call& inputs,
+                 std::optional<DType> /*weight_dtype*/) {
   const auto stack = std::make_shared<Stack>(workload, inputs);
   stack->run();
   return {.work = [stack] { stack->run(); }, .results = stack->results()};

@@ -144,7 +144,9 @@ def quantised(model: bytes) -> bytes:
         return result.read_bytes()
 
 
-def prepare_onnxruntime(row: dict[str, Any], data: Arrays, threads: int, int8: bool = False) -> Prepared:
+def prepare_onnxruntime(
+    row: dict[str, Any], data: Arrays, threads: int, int8: bool = False
+) -> Prepared:
     onnxruntime = importlib.import_module("onnxruntime")
     model, inputs, outputs = onnx_model(row, data)
     if int8:
@@ -183,7 +185,11 @@ def minimum_us(work: Work, seconds: float) -> float:
 def main() -> None:
     peer, threads = sys.argv[1], int(sys.argv[2])
     package, _, int8 = peer.partition("_")
-    prepare = prepare_torch if package == "torch" else functools.partial(prepare_onnxruntime, int8=bool(int8))
+    prepare = (
+        prepare_torch
+        if package == "torch"
+        else functools.partial(prepare_onnxruntime, int8=bool(int8))
+    )
     works: list[Work] = []
     for line in sys.stdin:
         request = json.loads(line)

@@ -15,7 +15,8 @@ Prepared prepare_training(const Call& inputs) {
   return {.work = [call] { call->run(); }, .results = call->results()};
 }
 
-Prepared prepare_inference(const Workload& workload, const Call& inputs, std::optional<DType> weight_dtype) {
+Prepared prepare_inference(const Workload& workload, const Call& inputs,
+                           std::optional<DType> weight_dtype) {
   const auto session = std::make_shared<Session>(
       Model(workload.spec, inputs.weights, {}, {.weight_dtype = weight_dtype})
           .session(

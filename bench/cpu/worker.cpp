@@ -26,7 +26,8 @@ void write_tensors(const std::string& folder, const Call& inputs, const Results&
 }  // namespace
 
 int serve(int argc, char** argv, const std::string& version,
-          const std::function<Prepared(const Workload&, const Call&, std::optional<DType> weight_dtype)>& prepare) {
+          const std::function<Prepared(const Workload&, const Call&,
+                                       std::optional<DType> weight_dtype)>& prepare) {
   int threads = 1;
   std::string weights;
   std::vector<check::NamedWorkload> rows;
@@ -41,7 +42,8 @@ int serve(int argc, char** argv, const std::string& version,
       Workload workload = rows.at(request["load"].get<size_t>()).workload;
       workload.threads = threads;
       const Call inputs = seeded_call(workload);
-      prepared = prepare(workload, inputs, weights.empty() ? std::optional<DType>() : parse_dtype(weights));
+      prepared = prepare(workload, inputs,
+                         weights.empty() ? std::optional<DType>() : parse_dtype(weights));
       write_tensors(request.at("folder"), inputs, prepared.results);
       return prepared.details;
     }

@@ -24,6 +24,7 @@ struct Prepared {
 };
 
 int serve(int argc, char** argv, const std::string& version,
-          const std::function<Prepared(const Workload&, const Call&, std::optional<DType> weight_dtype)>& prepare);
+          const std::function<Prepared(const Workload&, const Call&,
+                                       std::optional<DType> weight_dtype)>& prepare);
 
 }  // namespace rondo::bench

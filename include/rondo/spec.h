@@ -34,7 +34,17 @@ Direction parse_direction(std::string_view text);
 /// An activation, by ONNX's definitions. docs/cells.md gives the formulas.
 struct GateFunction {
   enum class Kind : uint8_t {
-    sigmoid, tanh, relu, affine, leaky_relu, thresholded_relu, scaled_tanh, hard_sigmoid, elu, softsign, softplus,
+    sigmoid,
+    tanh,
+    relu,
+    affine,
+    leaky_relu,
+    thresholded_relu,
+    scaled_tanh,
+    hard_sigmoid,
+    elu,
+    softsign,
+    softplus,
   };
   Kind kind = Kind::sigmoid;
   float alpha = 0;
@@ -54,7 +64,8 @@ class GateFunctions {
  public:
   constexpr GateFunctions() = default;
   GateFunctions(std::span<const GateFunction> functions);  // NOLINT(google-explicit-constructor)
-  GateFunctions(std::initializer_list<GateFunction> functions) : GateFunctions(std::span(functions)) {}
+  GateFunctions(std::initializer_list<GateFunction> functions)
+      : GateFunctions(std::span(functions)) {}
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }

@@ -17,8 +17,8 @@
 
 namespace rondo {
 
-/// The integer types serve for lengths, seeds and masks; u8 is also bool. No tensor has `int8`, which
-/// is a way to hold frozen weights.
+/// The integer types serve for lengths, seeds and masks; u8 is also bool. No tensor has `int8`,
+/// which is a way to hold frozen weights.
 enum class DType : uint8_t { f32, f16, bf16, f64, i32, i64, u8, int8 };
 
 constexpr int64_t size_of(DType dtype) {

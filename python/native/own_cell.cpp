@@ -26,8 +26,16 @@ void construct_cell(OwnCell* self, const std::vector<Fields>& instructions,
 void construct_call(OwnCall* self, int64_t steps, int64_t batch, const DTypeLike& dtype, int gpu,
                     bool reverse, bool masked, bool tf32, std::vector<float> numbers,
                     uintptr_t stream, int threads) {
-  new (self) OwnCall{steps,  batch, to_dtype(dtype),    gpu < 0 ? Device::cpu() : Device::cuda(gpu), reverse,
-                     masked, tf32,  std::move(numbers), to_stream(stream), threads};
+  new (self) OwnCall{steps,
+                     batch,
+                     to_dtype(dtype),
+                     gpu < 0 ? Device::cpu() : Device::cuda(gpu),
+                     reverse,
+                     masked,
+                     tf32,
+                     std::move(numbers),
+                     to_stream(stream),
+                     threads};
 }
 
 std::vector<Tensor> to_tensors(nb::handle arrays, const char* name) {
@@ -37,8 +45,9 @@ std::vector<Tensor> to_tensors(nb::handle arrays, const char* name) {
 }
 
 OwnOperands to_operands(const nb::tuple& lists) {
-  return {to_tensor(lists[0], "x"), to_tensors(lists[1], "a matrix"), to_tensors(lists[2], "a constant"),
-          to_tensors(lists[3], "an input"), to_tensors(lists[4], "a state")};
+  return {to_tensor(lists[0], "x"), to_tensors(lists[1], "a matrix"),
+          to_tensors(lists[2], "a constant"), to_tensors(lists[3], "an input"),
+          to_tensors(lists[4], "a state")};
 }
 
 OwnResults to_results(const nb::tuple& lists) {
@@ -67,8 +76,10 @@ void bind_own_cell(nb::module_& module) {
            "masked"_a, "tf32"_a, "numbers"_a, "stream"_a, "threads"_a, "`gpu` is -1 for the CPU.")
       .def(
           "choose_plan",
-          [](OwnCall& call, const std::string& tier, const std::string& form, const std::string& gpu,
-             int rank) { call.plan = {tier, form, gpu, rank}; },
+          [](OwnCall& call, const std::string& tier, const std::string& form,
+             const std::string& gpu, int rank) {
+            call.plan = {tier, form, gpu, rank};
+          },
           "tier"_a = "", "form"_a = "", "gpu"_a = "", "rank"_a = 0);
   const nb::call_guard<ReleasedGil> release_gil;
   nb::class_<OwnCell>(module, "OwnCell")

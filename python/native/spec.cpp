@@ -13,9 +13,20 @@ using namespace nb::literals;
 
 void construct(Spec* self, const std::string& cell, int64_t input, int64_t hidden, int64_t layers,
                const std::string& direction, bool bias, int64_t projection, bool peephole,
-               float leak, const std::vector<std::string>& activations, float clip, bool input_forget) {
-  const Spec spec{parse_cell(cell), input,    hidden, layers, parse_direction(direction), bias,
-                  projection,       peephole, leak, GateFunctions::parse(activations), clip, input_forget};
+               float leak, const std::vector<std::string>& activations, float clip,
+               bool input_forget) {
+  const Spec spec{parse_cell(cell),
+                  input,
+                  hidden,
+                  layers,
+                  parse_direction(direction),
+                  bias,
+                  projection,
+                  peephole,
+                  leak,
+                  GateFunctions::parse(activations),
+                  clip,
+                  input_forget};
   validate(spec);
   new (self) Spec(spec);
 }

@@ -37,7 +37,9 @@ class CellBuilder {
   Value leaf(Op op, int index, int gate = 0) {
     return {&graph_, graph_.add({{.op = op, .index = index, .gate = gate}})};
   }
-  Value biased(Value value, int source, int gate) { return value + leaf(Op::constant, source, gate); }
+  Value biased(Value value, int source, int gate) {
+    return value + leaf(Op::constant, source, gate);
+  }
   Value from_x(int gate) {
     return biased(leaf(Op::projected, cells::kWeightIh, gate), cells::kBiasIh, gate);
   }
@@ -105,7 +107,9 @@ class CellBuilder {
     const Value old_c = leaf(Op::state, cells::kC);
     const auto gate = [&](int index, int peephole, Value c) {
       const Value sum = gate_sum(index, h);
-      return activated(0, clipped(spec_.peephole ? sum + leaf(Op::constant, cells::kPeephole, peephole) * c : sum));
+      return activated(
+          0,
+          clipped(spec_.peephole ? sum + leaf(Op::constant, cells::kPeephole, peephole) * c : sum));
     };
     // The forget gate's weights are declared even where nothing uses them.
     const Value input = gate(0, 0, old_c), own_forget = gate(1, 1, old_c);
@@ -118,7 +122,8 @@ class CellBuilder {
   Value gru(Value h) {
     const Value reset = activated(0, clipped(gate_sum(0, h)));
     const Value update = activated(0, clipped(gate_sum(1, h)));
-    const Value sum = spec_.cell == Cell::gru ? from_x(2) + reset * from_h(2, h) : gate_sum(2, reset * h);
+    const Value sum =
+        spec_.cell == Cell::gru ? from_x(2) + reset * from_h(2, h) : gate_sum(2, reset * h);
     return update * h + (1 - update) * activated(1, clipped(sum));
   }
 
@@ -157,8 +162,10 @@ void check_alterations(const Spec& spec) {
          to_string(spec.cell), spec.directions(), count);
   }
   for (const GateFunction& function : spec.activations) {
-    if (function.kind > Kind::softplus || !std::isfinite(function.alpha) || !std::isfinite(function.beta)) {
-      fail("spec: activation {} is given; it needs a known kind and finite numbers", to_string(function));
+    if (function.kind > Kind::softplus || !std::isfinite(function.alpha) ||
+        !std::isfinite(function.beta)) {
+      fail("spec: activation {} is given; it needs a known kind and finite numbers",
+           to_string(function));
     }
   }
   if (!(spec.clip >= 0)) fail("spec: clip is {}; it must be positive, or 0 for none", spec.clip);
@@ -170,11 +177,13 @@ void check_alterations(const Spec& spec) {
 // Every call asks for the type, and building it takes far longer than a step.
 const cells::CellType& altered_type(const Spec& spec) {
   static auto* const types = new Memo<std::vector<int>, const cells::CellType*>;
-  std::vector<int> form{static_cast<int>(spec.cell), spec.peephole, spec.input_forget, spec.clip != 0};
+  std::vector<int> form{static_cast<int>(spec.cell), spec.peephole, spec.input_forget,
+                        spec.clip != 0};
   const std::vector<GateFunction> first = spec.activations_of(0);
   const std::vector<GateFunction> last = spec.activations_of(spec.directions() - 1);
   for (size_t i = 0; i < first.size(); ++i) {
-    form.insert(form.end(), {static_cast<int>(first[i].kind), static_cast<int>(last[i].kind), first[i] == last[i]});
+    form.insert(form.end(), {static_cast<int>(first[i].kind), static_cast<int>(last[i].kind),
+                             first[i] == last[i]});
   }
   return **types->get(form, [&] { return &program::cell_type_of(CellBuilder(spec).build()); });
 }

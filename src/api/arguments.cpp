@@ -194,8 +194,8 @@ std::string describe(const TapeOrigin& origin) {
       to_string(origin.dtype), to_string(spec.cell), spec.input, spec.hidden, spec.layers,
       to_string(spec.direction), spec.bias ? "" : ", no bias",
       spec.projection > 0 ? fmt::format(", projection={}", spec.projection) : "",
-      spec.peephole ? ", peephole" : "", spec.leak != 0 ? fmt::format(", leak={}", spec.leak) : "", spec.is_altered() ? ", altered gates" : "",
-      origin.steps, origin.batch);
+      spec.peephole ? ", peephole" : "", spec.leak != 0 ? fmt::format(", leak={}", spec.leak) : "",
+      spec.is_altered() ? ", altered gates" : "", origin.steps, origin.batch);
 }
 
 void check_origin(const TapeOrigin& origin, const Spec& spec, const Tensor& x) {

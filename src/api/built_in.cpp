@@ -79,15 +79,15 @@ std::vector<Parameters> parameters_of(const Spec& spec, const Weights& weights) 
 
 std::vector<Problem> problems_of(const Workload& workload) {
   return passes_of({.stack = stack_of(workload.spec),
-                                 .steps = workload.steps,
-                                 .batch = workload.batch,
-                                 .dtype = dtype_of(workload.precision),
-                                 .device = workload.device,
-                                 .threads = cpu::usable_threads(workload.threads),
-                                 .cpu_target = cpu::current_target(),
-                                 .tf32 = workload.precision == Precision::tf32,
-                                 .train = workload.train,
-                                 .masked = workload.masked});
+                    .steps = workload.steps,
+                    .batch = workload.batch,
+                    .dtype = dtype_of(workload.precision),
+                    .device = workload.device,
+                    .threads = cpu::usable_threads(workload.threads),
+                    .cpu_target = cpu::current_target(),
+                    .tf32 = workload.precision == Precision::tf32,
+                    .train = workload.train,
+                    .masked = workload.masked});
 }
 
 std::vector<Problem> passes_of(const Problem& forward) {

@@ -9,17 +9,23 @@ namespace rondo {
 
 namespace {
 
-bool is_matrix(const WeightField& field) { return std::string_view(field.name).starts_with("weight"); }
+bool is_matrix(const WeightField& field) {
+  return std::string_view(field.name).starts_with("weight");
+}
 
 void check_types(DType dtype, DType matrices, Device device) {
-  if (dtype > DType::bf16) fail("model: a type of {} is given; it must be f32, f16 or bf16", to_string(dtype));
+  if (dtype > DType::bf16)
+    fail("model: a type of {} is given; it must be f32, f16 or bf16", to_string(dtype));
   if (matrices > DType::bf16 && matrices != DType::int8) {
-    fail("model: a weight_dtype of {} is given; it must be f32, f16, bf16 or int8", to_string(matrices));
+    fail("model: a weight_dtype of {} is given; it must be f32, f16, bf16 or int8",
+         to_string(matrices));
   }
-  const bool fits = device.is_cuda() ? matrices == DType::int8 && dtype != DType::bf16 : dtype == DType::f32;
+  const bool fits =
+      device.is_cuda() ? matrices == DType::int8 && dtype != DType::bf16 : dtype == DType::f32;
   if (matrices == dtype || fits) return;
   fail("model: weight_dtype {} under {} on {} is given; it needs f32 activations on the CPU{}",
-       to_string(matrices), to_string(dtype), to_string(device), matrices == DType::int8 ? ", or f32 or f16 on a GPU" : "");
+       to_string(matrices), to_string(dtype), to_string(device),
+       matrices == DType::int8 ? ", or f32 or f16 on a GPU" : "");
 }
 
 Tensor rounded(const Tensor& matrix, DType dtype) {
@@ -47,7 +53,8 @@ Weights with_matrices(Weights weights, const Make& make) {
 Model::Model(const Spec& spec, Weights weights, Device device, const ModelOptions& options) {
   validate(spec, weights);
   const DType given = weights[0].weight_ih.dtype();
-  const bool is_widened = given == DType::f64 || (options.weight_dtype == DType::int8 && (!device.is_cuda() || given == DType::bf16));
+  const bool is_widened = given == DType::f64 || (options.weight_dtype == DType::int8 &&
+                                                  (!device.is_cuda() || given == DType::bf16));
   const DType dtype = options.dtype.value_or(is_widened ? DType::f32 : given);
   const DType matrices = options.weight_dtype.value_or(dtype);
   check_types(dtype, matrices, device);
@@ -62,8 +69,8 @@ Model::Model(const Spec& spec, Weights weights, Device device, const ModelOption
       const Tensor& source = weights[index].*field.member;
       if (!source) continue;
       Tensor& own = frozen->weights[index].*field.member;
-      own = Tensor::empty(source.shape(), is_matrix(field) || source.dtype() == dtype ? dtype : DType::f32,
-                          device);
+      own = Tensor::empty(source.shape(),
+                          is_matrix(field) || source.dtype() == dtype ? dtype : DType::f32, device);
       copy(is_matrix(field) ? rounded(source, matrices) : source, own);
     }
   }
@@ -78,7 +85,8 @@ Model::Model(const Spec& spec, Weights weights, Device device, const ModelOption
       backend_for(device).recurrence.freeze(problem_of(spec, ready, dtype, device, 1),
                                             ready.parameters, {.numbers = ready.numbers}, matrices);
   if (frozen->keeps_only_packed()) {
-    frozen->weights = with_matrices(frozen->weights, [](const Dims& shape) { return Tensor::zeros({}).expand(shape); });
+    frozen->weights = with_matrices(
+        frozen->weights, [](const Dims& shape) { return Tensor::zeros({}).expand(shape); });
     ready.parameters = parameters_of(spec, frozen->weights);
   }
   frozen_ = std::move(frozen);
@@ -93,8 +101,11 @@ const Weights& Model::weights() const {
   const Frozen& frozen = *frozen_;
   if (!frozen.keeps_only_packed()) return frozen.weights;
   std::call_once(frozen.unpacking, [&] {
-    frozen.unpacked = with_matrices(frozen.weights, [](const Dims& shape) { return Tensor::empty(shape); });
-    backend_for(device()).recurrence.unpack(problem_of(spec(), frozen.ready, dtype(), device(), 1), frozen.ready.frozen.memory.get(), parameters_of(spec(), frozen.unpacked));
+    frozen.unpacked =
+        with_matrices(frozen.weights, [](const Dims& shape) { return Tensor::empty(shape); });
+    backend_for(device()).recurrence.unpack(problem_of(spec(), frozen.ready, dtype(), device(), 1),
+                                            frozen.ready.frozen.memory.get(),
+                                            parameters_of(spec(), frozen.unpacked));
   });
   return frozen.unpacked;
 }

@@ -38,14 +38,16 @@ class Views {
     std::vector<Parameters> all(stack_.heads);
     for (int i = 0; i < cell_.matrices.size; ++i) {
       const Dims shape = matrix_shape(stack_, i, 0);
-      const View view = checked("a matrix", entry(given.matrices, i, cell_.matrices.size, "matrices"),
-                                {stack_.heads, shape[0], shape[1]}, false);
+      const View view =
+          checked("a matrix", entry(given.matrices, i, cell_.matrices.size, "matrices"),
+                  {stack_.heads, shape[0], shape[1]}, false);
       for (int head = 0; head < stack_.heads; ++head) all[head].matrices.add(offset(view, head));
     }
     for (int i = 0; i < cell_.sources(); ++i) {
       const cells::Matrix read = cell_.gates_of(i);
-      const View view = checked("a constant", entry(given.constants, i, cell_.sources(), "constants"),
-                                {stack_.heads, read.gates, stack_.widths[read.row_width]}, true);
+      const View view =
+          checked("a constant", entry(given.constants, i, cell_.sources(), "constants"),
+                  {stack_.heads, read.gates, stack_.widths[read.row_width]}, true);
       for (int head = 0; head < stack_.heads; ++head) {
         all[head].sources.add({offset(view, head).data, view.sequence, 0, view.unit, view.type});
       }
@@ -82,7 +84,8 @@ class Views {
   }
 
  private:
-  const Tensor& entry(const std::vector<Tensor>& list, int index, int count, const char* what) const {
+  const Tensor& entry(const std::vector<Tensor>& list, int index, int count,
+                      const char* what) const {
     static const Tensor absent;
     if (list.empty() && !needed_) return absent;
     if (std::ssize(list) != count) {
@@ -126,7 +129,8 @@ void run(const char* name, const Problem& problem, const OwnCall& call, PassArgu
     }
     check_tape_bytes(name, tape, plan->tape.bytes);
   }
-  run_pass(*plan, arguments, take_workspace(*plan, call.stream, call.workspace).data(), call.stream);
+  run_pass(*plan, arguments, take_workspace(*plan, call.stream, call.workspace).data(),
+           call.stream);
 }
 
 }  // namespace
@@ -178,7 +182,8 @@ OwnCell::OwnCell(const Program& program, const OwnSizes& sizes) {
   require_size("heads", sizes.heads, 1, kMaxSegments);
   const bool projects = stack.has_input_matrix();
   require_size("input", sizes.input, projects ? 1 : 0, projects ? limits::kWidth : 0);
-  require_size("the count of tensors", cuda::view_slots(stack.cell()).count, 0, cuda::kMaxLaunchViews);
+  require_size("the count of tensors", cuda::view_slots(stack.cell()).count, 0,
+               cuda::kMaxLaunchViews);
   for (const Instruction& instruction : program) {
     if (instruction.op != Op::number) continue;
     prepared.numbers = std::max(prepared.numbers, instruction.index + 1);
@@ -198,7 +203,8 @@ void OwnCell::forward(const OwnCall& call, const OwnOperands& operands, const Te
     fail("forward: `masked` must be set if and only if lengths are given");
   }
   check_lengths(lengths, call.steps, call.batch, call.device);
-  const Tensor dense_lengths = lengths && lengths.device() != call.device ? lengths.contiguous() : lengths;
+  const Tensor dense_lengths =
+      lengths && lengths.device() != call.device ? lengths.contiguous() : lengths;
   Views views("forward", problem.stack, call);
   const std::vector<Parameters> parameters = views.parameters(operands);
   for (const View& matrix : parameters[0].matrices) problem.strided_weights |= matrix.unit != 1;

@@ -33,8 +33,8 @@ void provide_tape(Output& out, int64_t bytes, Device device, Stream stream) {
   out.tape = Tensor::empty({bytes}, DType::u8, device, stream);
 }
 
-void run_steps(const Problem& problem, const ModelWeights& weights,
-               const Tensor& x, Output& out, const ForwardOptions& options, const TapeInfo& info) {
+void run_steps(const Problem& problem, const ModelWeights& weights, const Tensor& x, Output& out,
+               const ForwardOptions& options, const TapeInfo& info) {
   const cells::Declaration& cell = problem.cell();
   const Tensor seed = dropout_seed(options, info);
   const bool uploads = options.lengths && options.lengths.device() != problem.device;
@@ -149,7 +149,9 @@ void run_forward(const Spec& spec, const ModelWeights& weights, const Tensor& x,
 
 void run_backward(const Spec& spec, const Weights& weights, const Tensor& x, const Output& out,
                   const Tensor& dy, const Gradients& gradients, const BackwardOptions& options) {
-  const ModelWeights given{.parameters = parameters_of(spec, weights), .numbers = numbers_of(spec), .tf32 = out.tape_info.tf32};
+  const ModelWeights given{.parameters = parameters_of(spec, weights),
+                           .numbers = numbers_of(spec),
+                           .tf32 = out.tape_info.tf32};
   Problem problem = problem_of(spec, given, x.dtype(), x.device(), options.threads);
   problem.pass = Pass::backward;
   set_sizes(problem, x, out.batch_sizes);

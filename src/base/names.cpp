@@ -17,7 +17,9 @@ constexpr std::string_view kCells[] = {
     "lstm",     "gru",      "gru_reset_before", "augru", "augru_reset_before",
     "rnn_tanh", "rnn_relu", "rnn_logistic"};
 
-constexpr std::string_view kGateFunctions[] = {"sigmoid", "tanh", "relu", "affine", "leaky_relu", "thresholded_relu", "scaled_tanh", "hard_sigmoid", "elu", "softsign", "softplus"};
+constexpr std::string_view kGateFunctions[] = {
+    "sigmoid",     "tanh",         "relu", "affine",   "leaky_relu", "thresholded_relu",
+    "scaled_tanh", "hard_sigmoid", "elu",  "softsign", "softplus"};
 
 template <class Enum>
 std::string name_of(Enum value, Names names) {
@@ -66,9 +68,11 @@ std::string to_string(const GateFunction& function) {
 
 GateFunction parse_gate_function(std::string_view text) {
   const std::vector<std::string> parts = split_text(text, ':');
-  GateFunction function{static_cast<GateFunction::Kind>(index_of(printable(parts[0]), kGateFunctions, "activation"))};
+  GateFunction function{
+      static_cast<GateFunction::Kind>(index_of(printable(parts[0]), kGateFunctions, "activation"))};
   if (std::ssize(parts) != 1 + function.parameters()) {
-    fail("activation {} needs {} numbers after its name, each behind a colon", quote(text), function.parameters());
+    fail("activation {} needs {} numbers after its name, each behind a colon", quote(text),
+         function.parameters());
   }
   if (function.parameters() > 0) function.alpha = parse_float(parts[1], "an activation's alpha");
   if (function.parameters() > 1) function.beta = parse_float(parts[2], "an activation's beta");
@@ -76,7 +80,9 @@ GateFunction parse_gate_function(std::string_view text) {
 }
 
 GateFunctions::GateFunctions(std::span<const GateFunction> functions) {
-  if (functions.size() > items_.size()) fail("spec: {} activations are given; no cell has more than {}", functions.size(), items_.size());
+  if (functions.size() > items_.size())
+    fail("spec: {} activations are given; no cell has more than {}", functions.size(),
+         items_.size());
   for (const GateFunction& function : functions) items_[size_++] = function;
 }
 

@@ -63,9 +63,11 @@ Tensor dequantized(const Quantized& matrix) {
 }
 
 void round_to_int8(const Tensor& matrix) {
-  for_each_row(matrix, [](int64_t /*row*/, std::span<float> weights, const auto& values, float scale) {
-    for (size_t i = 0; i < weights.size(); ++i) weights[i] = static_cast<float>(values[i]) * scale;
-  });
+  for_each_row(matrix,
+               [](int64_t /*row*/, std::span<float> weights, const auto& values, float scale) {
+                 for (size_t i = 0; i < weights.size(); ++i)
+                   weights[i] = static_cast<float>(values[i]) * scale;
+               });
 }
 
 }  // namespace rondo

@@ -1,5 +1,5 @@
-// Everything that rondo asks of the operating system. The folder os/ has it for each system; what only
-// the GPU's back end needs is there for Linux alone. Paths and other texts are UTF-8.
+// Everything that rondo asks of the operating system. The folder os/ has it for each system; what
+// only the GPU's back end needs is there for Linux alone. Paths and other texts are UTF-8.
 #pragma once
 
 #include <chrono>
@@ -21,7 +21,8 @@ std::string environment(const char* name);
 // The block is aligned to 256 bytes, and a large one asks for huge pages. Throws `Error` if there
 // is no memory.
 std::shared_ptr<void> allocate(int64_t bytes);
-// For another's large block that is about to be written for the first time, which costs a fault a page.
+// For another's large block that is about to be written for the first time, which costs a fault a
+// page.
 void prefer_huge_pages(void* memory, int64_t bytes);
 int64_t memory_bytes();
 

@@ -9,7 +9,8 @@ namespace rondo {
 
 Tensor Tensor::wrap(void* data, const Dims& shape, DType dtype, Device device, const Dims& strides,
                     std::shared_ptr<void> owner) {
-  if (dtype > DType::u8) fail("wrap: type {} is not a value of rondo::DType that a tensor can have", to_string(dtype));
+  if (dtype > DType::u8)
+    fail("wrap: type {} is not a value of rondo::DType that a tensor can have", to_string(dtype));
   if (checked_elements(shape) > 0 && data == nullptr) {
     fail("wrap: the data is null; shape {} needs memory", to_string(shape));
   }

@@ -58,7 +58,8 @@ Results run_on_device(const Case& test, const Call& call, Outcome& outcome) {
 }
 
 /// The reference has the weights from before they were rounded.
-std::vector<Comparison> compare_rounded(const Case& test, const Output& actual, const Output& expected) {
+std::vector<Comparison> compare_rounded(const Case& test, const Output& actual,
+                                        const Output& expected) {
   const DType held = *test.weight_dtype;
   const double limit = held == DType::int8   ? (test.input_scale > 1 ? 3.5e-2 : 2e-2)
                        : held == DType::bf16 ? tolerance(Precision::bf16, false)

@@ -242,7 +242,8 @@ Comparison compare(std::string name, const Tensor& actual, const Tensor& expecte
   return compare_values(std::move(name), actual, expected, tolerance, 0, 0);
 }
 
-Comparison compare_quantized(std::string name, const Tensor& actual, const Tensor& expected, double tolerance) {
+Comparison compare_quantized(std::string name, const Tensor& actual, const Tensor& expected,
+                             double tolerance) {
   return compare_values(std::move(name), actual, expected, tolerance, 0, 0, 1);
 }
 

@@ -36,9 +36,10 @@ bool all_passed(const std::vector<Comparison>& comparisons);
 Comparison compare(std::string name, const Tensor& actual, const Tensor& expected,
                    double tolerance);
 
-/// The same where the weights were rounded to 8 bits. Near a steep gate, that moves single elements by
-/// more than the share of the largest which any other precision keeps to.
-Comparison compare_quantized(std::string name, const Tensor& actual, const Tensor& expected, double tolerance);
+/// The same where the weights were rounded to 8 bits. Near a steep gate, that moves single elements
+/// by more than the share of the largest which any other precision keeps to.
+Comparison compare_quantized(std::string name, const Tensor& actual, const Tensor& expected,
+                             double tolerance);
 
 /// Compares every tensor of `expected`, which is `reference(call)`, and applies the allowances to
 /// those that need one.

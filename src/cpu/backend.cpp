@@ -51,7 +51,8 @@ class CpuRecurrence final : public Recurrence {
     return {packing, memory};
   }
 
-  void unpack(const Problem& frozen, const void* memory, std::span<const Parameters> parameters) override {
+  void unpack(const Problem& frozen, const void* memory,
+              std::span<const Parameters> parameters) override {
     WeightLayout(frozen).unpack(memory, parameters);
   }
 

@@ -10,8 +10,8 @@ namespace {
 using Metadata = std::map<std::string, std::string>;
 
 constexpr const char* kFormatKey = "rondo.format";
-// A file takes the oldest version that can hold its layers. Version 2 adds int8, and the fields that
-// alter a cell, which a reader of version 1 would pass over in silence.
+// A file takes the oldest version that can hold its layers. Version 2 adds int8, and the fields
+// that alter a cell, which a reader of version 1 would pass over in silence.
 constexpr const char* kFirstFormat = "1";
 constexpr const char* kFormat = "2";
 constexpr const char* kCountKey = "rondo.count";
@@ -44,8 +44,10 @@ int64_t count_described(const Metadata& metadata) {
   const auto format = metadata.find(kFormatKey);
   if (format == metadata.end()) return 0;
   if (format->second != kFirstFormat && format->second != kFormat) {
-    fail("it has rondo's format version {}; this rondo reads up to version {}, so it needs a newer one",
-         quote(format->second), kFormat);
+    fail(
+        "it has rondo's format version {}; this rondo reads up to version {}, so it needs a newer "
+        "one",
+        quote(format->second), kFormat);
   }
   const int64_t count = parse_count(value_of(metadata, kCountKey), kCountKey);
   if (count > kMaxLayersInFile)

@@ -91,7 +91,8 @@ StoredLayer read_found(const FoundLayer& found, const ReadOptions& options, Read
     }
     const std::optional<DType> widest = type_to_widen_to(layer.weights);
     if (reading == Reading::shapes) {
-      layer.listed_dtype = layer.is_int8 ? DType::int8 : widest.value_or(layer.weights[0].weight_hh.dtype());
+      layer.listed_dtype =
+          layer.is_int8 ? DType::int8 : widest.value_or(layer.weights[0].weight_hh.dtype());
       layer.weights.clear();
     } else {
       if (widest) widen(layer.weights, *widest);
@@ -129,8 +130,7 @@ StoredLayer read_one(const Source& source, const ReadOptions& options) {
 }
 
 template <class File>
-Model load_model(const File& file, Device device, const ReadOptions& read,
-                 ModelOptions model) {
+Model load_model(const File& file, Device device, const ReadOptions& read, ModelOptions model) {
   StoredLayer layer = read_with("load", file, [&](const Source& source) {
     StoredLayer one = read_one(source, read);
     for (const FixedInput& fixed : kFixedInputs) {

@@ -73,8 +73,10 @@ class Module {
         const WeightField& stored =
             sums_biases_ && field.member == kSummedBias.member ? kSummedBias : field;
         const std::string name =
-            step_cell_ ? prefix_ + stored.name
-                       : tensor_name({.prefix = prefix_, .spec = named_as, .is_int8 = layer.is_int8}, i, stored);
+            step_cell_
+                ? prefix_ + stored.name
+                : tensor_name({.prefix = prefix_, .spec = named_as, .is_int8 = layer.is_int8}, i,
+                              stored);
         // Only a file of unknown origin may have one bias for the two.
         const bool optional = !described && shape.size() == 1 && !has(stored.name);
         const bool is_int8 = layer.is_int8 && std::string_view(field.name).starts_with("weight");
@@ -191,7 +193,8 @@ class Module {
 
   Tensor take_int8(const std::string& name, const Dims& shape) {
     const Safetensors::Entry& values = shaped_entry(name, shape);
-    if (values.dtype != "I8") refuse_layer("tensor {} is {}; it needs I8", quote(name), values.dtype);
+    if (values.dtype != "I8")
+      refuse_layer("tensor {} is {}; it needs I8", quote(name), values.dtype);
     used_.insert(name);
     const Tensor scales = take(name + std::string(kScalesSuffix), {shape[0]});
     if (reading_ == Reading::shapes) return placeholder(shape, DType::f32);
@@ -202,8 +205,10 @@ class Module {
     const Safetensors::Entry& found = shaped_entry(name, shape);
     const DType dtype = find_type(&ElementType::safetensors, found.dtype)->dtype;
     if (!is_floating(dtype)) {
-      refuse_layer("tensor {} is {}; rondo reads floating-point weights, or quantised ones that it wrote itself",
-                   quote(name), found.dtype);
+      refuse_layer(
+          "tensor {} is {}; rondo reads floating-point weights, or quantised ones that it wrote "
+          "itself",
+          quote(name), found.dtype);
     }
     used_.insert(name);
     return reading_ == Reading::values ? found.read() : placeholder(shape, dtype);

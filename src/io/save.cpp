@@ -87,7 +87,9 @@ void save(const std::string& path, const Spec& spec, const Weights& weights) {
 }
 
 void save(const std::string& path, const Model& model) {
-  save(path, std::array{StoredLayer{.spec = model.spec(), .weights = model.weights(), .is_int8 = model.weight_dtype() == DType::int8}});
+  save(path, std::array{StoredLayer{.spec = model.spec(),
+                                    .weights = model.weights(),
+                                    .is_int8 = model.weight_dtype() == DType::int8}});
 }
 
 }  // namespace rondo

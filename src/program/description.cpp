@@ -29,10 +29,10 @@ std::vector<std::string> describe(const cells::CellShape& shape, const Compiled&
   const cells::Declaration& cell = compiled.declaration;
   std::vector<std::string> lines;
   for (int stage = 0; stage < cell.stages.size; ++stage) {
-    lines.push_back(fmt::format("stage {}: {}{} operation(s) on {} units ({} in backward)", stage + 1,
-                                exchange_text(shape, stage), count_operations(compiled.forward[stage]),
-                                shape.widths[cell.stages[stage].width],
-                                count_operations(compiled.backward[stage])));
+    lines.push_back(fmt::format(
+        "stage {}: {}{} operation(s) on {} units ({} in backward)", stage + 1,
+        exchange_text(shape, stage), count_operations(compiled.forward[stage]),
+        shape.widths[cell.stages[stage].width], count_operations(compiled.backward[stage])));
   }
   lines.push_back(fmt::format("tape: {} value(s) for each unit and step",
                               cell.taped_values() + cell.count_stages(cells::Exchange::product)));

@@ -107,7 +107,8 @@ Graph::Graph(const Program& program) {
   require_whole(*this, new_states, "state");
   require_whole(*this, outputs, "output");
   for (int i = 0; i < std::ssize(new_states); ++i) {
-    old_states.push_back(add({{.op = Op::state, .width = nodes_[new_states[i]].width, .index = i}}));
+    old_states.push_back(
+        add({{.op = Op::state, .width = nodes_[new_states[i]].width, .index = i}}));
   }
   if (all(Op::state).size() != old_states.size()) {
     fail("program: it reads a state that it does not set, or sets one at another width");
@@ -116,10 +117,10 @@ Graph::Graph(const Program& program) {
 
 int Graph::add(Node node) {
   const auto [a, b, c] = node.operands;
-  const auto [found, is_new] = known_.try_emplace(
-      {static_cast<int>(node.op), node.width, a, b, c, node.index, node.gate,
-       std::bit_cast<int>(node.literal), static_cast<int>(node.given)},
-      size());
+  const auto [found, is_new] =
+      known_.try_emplace({static_cast<int>(node.op), node.width, a, b, c, node.index, node.gate,
+                          std::bit_cast<int>(node.literal), static_cast<int>(node.given)},
+                         size());
   if (!is_new) return found->second;
   node.is_gradient = node.op == Op::gradient_of;
   node.follows_exchange = is_exchange(node.op);

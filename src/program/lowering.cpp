@@ -67,7 +67,8 @@ class Lowering {
   }
   // A value that the step never uses counts as used by the first stage that could.
   int stage_of(int value) const {
-    return graph_[value].stage != kNone ? graph_[value].stage : cut_.first_of_width(width_of(value));
+    return graph_[value].stage != kNone ? graph_[value].stage
+                                        : cut_.first_of_width(width_of(value));
   }
   std::vector<int> users_of(int value) const {
     std::vector<int> users;
@@ -202,10 +203,10 @@ class Lowering {
              cells::kMaxSources, cells::kMaxNumbers);
       }
       // The gates of one tensor get their gradients together.
-      const bool is_learned = is_tensor && std::ranges::any_of(constants, [&](int other) {
-                                return graph_[other].index == node.index &&
-                                       gradient_of_[other] != kNone;
-                              });
+      const bool is_learned =
+          is_tensor && std::ranges::any_of(constants, [&](int other) {
+            return graph_[other].index == node.index && gradient_of_[other] != kNone;
+          });
       const int index = add_to(cell_.constants,
                                {.width = node.width,
                                 .extent = is_tensor               ? cells::Extent::units
@@ -270,7 +271,8 @@ class Lowering {
     }
     if (!is_exchange(node.op)) return constant_or_input(value);
     const std::vector<int>& received = cut_.received[stage];
-    return {Field::received, static_cast<int>(std::ranges::find(received, value) - received.begin())};
+    return {Field::received,
+            static_cast<int>(std::ranges::find(received, value) - received.begin())};
   }
 
   Entry backward_entry(int value, int stage) {

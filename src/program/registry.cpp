@@ -19,8 +19,8 @@ const cells::CellType& cell_type_of(Graph graph) {
   Compiled compiled = lower_to_contract(std::move(graph));
   const std::string members = members_source(compiled);
   compiled.name = fmt::format("Own{:016x}", hash_of(members));
-  compiled.source = fmt::format("namespace rondo::cells {{\nstruct {} {{\n{}}};\n}}\n",
-                                compiled.name, members);
+  compiled.source =
+      fmt::format("namespace rondo::cells {{\nstruct {} {{\n{}}};\n}}\n", compiled.name, members);
   const std::lock_guard lock(mutex);
   const auto [found, is_new] = types->try_emplace({members, compiled.state_places}, Kept{compiled});
   Kept& kept = found->second;

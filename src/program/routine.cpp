@@ -16,7 +16,8 @@ void reuse_slots(Routine& routine) {
   std::vector<Statement>& statements = routine.statements;
   std::vector<size_t> last_use(statements.size());
   for (size_t at = 0; at < statements.size(); ++at) {
-    for (int i = 0; i < count_operands(statements[at]); ++i) last_use[statements[at].operands[i]] = at;
+    for (int i = 0; i < count_operands(statements[at]); ++i)
+      last_use[statements[at].operands[i]] = at;
   }
   for (const Store& store : routine.stores) last_use[store.from] = statements.size();
   std::set<int> unused;
@@ -47,7 +48,8 @@ Routine make_routine(const Graph& graph, std::vector<Store> stores,
     }
     const Node& node = graph[value];
     Statement statement{.entry = entry_of(value), .op = node.op, .literal = node.literal};
-    if (statement.entry.field == Field::none && is_marker(node.op)) return compute(node.operands[0]);
+    if (statement.entry.field == Field::none && is_marker(node.op))
+      return compute(node.operands[0]);
     for (int i = 0; i < count_operands(statement); ++i) {
       statement.operands[i] = compute(node.operands[i]);
     }

@@ -49,9 +49,8 @@ class Cutter {
     std::vector<bool> is_blocked(graph_.size());
     std::vector<int> ready;
     for (int value = 0; value < graph_.size(); ++value) {
-      const bool waits = std::ranges::any_of(sources_of(value), [&](int source) {
-        return static_cast<bool>(is_blocked[source]);
-      });
+      const bool waits = std::ranges::any_of(
+          sources_of(value), [&](int source) { return static_cast<bool>(is_blocked[source]); });
       if (!waits && waiting_.contains(value)) ready.push_back(value);
       is_blocked[value] = waits || waiting_.contains(value);
     }

@@ -11,7 +11,9 @@ struct Value {
   Graph* graph = nullptr;
   int index = kNone;
 
-  Value like(float literal) const { return {graph, graph->literal(literal, (*graph)[index].width)}; }
+  Value like(float literal) const {
+    return {graph, graph->literal(literal, (*graph)[index].width)};
+  }
 };
 
 inline Value apply(Op op, Value a, Value b = {}, Value c = {}) {

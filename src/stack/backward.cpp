@@ -158,7 +158,8 @@ class BackwardWalk {
       if (arguments_.dinputs[i].data == nullptr) continue;
       const int64_t width = stack_.widths[input.width];
       const View own = offset(arguments_.dinputs[i], 0, 0, first_input_unit(stack_, i, at));
-      const Tensor sum = steps.of(input_sum(i) ? input_sum(i) : sequences(own, input.per_unit ? width : 1));
+      const Tensor sum =
+          steps.of(input_sum(i) ? input_sum(i) : sequences(own, input.per_unit ? width : 1));
       if (input.gradient == cells::kNone) {
         run_map(call_, {.op = MapOp::fill, .out = sum});
         continue;
@@ -260,8 +261,9 @@ class BackwardWalk {
   void clear_unlearned(int source, View wanted) {
     if (wanted.data == nullptr || arguments_.accumulate) return;
     const cells::Matrix read = cell_.gates_of(source);
-    run_map(call_, {.op = MapOp::fill,
-                    .out = tensor_of(wanted, read.gates, 1, stack_.widths[read.row_width], call_.device)});
+    run_map(call_,
+            {.op = MapOp::fill,
+             .out = tensor_of(wanted, read.gates, 1, stack_.widths[read.row_width], call_.device)});
   }
 
   void constant_gradients(const Position& at) {

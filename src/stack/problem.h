@@ -38,7 +38,9 @@ struct StackShape {
   // Of one chain.
   int64_t output_width(int output) const { return widths[cell().outputs[output].width]; }
   // Of what a layer passes to the next.
-  int64_t layer_width() const { return output_width(0) * (direction == Direction::sum ? 1 : chains()); }
+  int64_t layer_width() const {
+    return output_width(0) * (direction == Direction::sum ? 1 : chains());
+  }
   int64_t input_width(int64_t layer) const { return layer == 0 ? input : layer_width(); }
   int64_t widest_input() const { return std::max(input, input_width(layers - 1)); }
 

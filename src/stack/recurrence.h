@@ -114,7 +114,8 @@ class Recurrence {
   virtual FrozenWeights freeze(const Problem& problem, std::span<const Parameters> parameters,
                                const SharedValues& shared, DType matrices) = 0;
   // Writes the matrices back from what `freeze` made. Only a back end that packs int8 is asked to.
-  virtual void unpack(const Problem& /*frozen*/, const void* /*memory*/, std::span<const Parameters> /*parameters*/) {}
+  virtual void unpack(const Problem& /*frozen*/, const void* /*memory*/,
+                      std::span<const Parameters> /*parameters*/) {}
   virtual std::unique_ptr<const RecurrencePlan> plan(const Problem& problem,
                                                      const PlanChoice& choice) = 0;
   // It changes whenever earlier plans are out of date, as they are after tuning.

@@ -67,7 +67,8 @@ void for_each_wavefront(const PassPlan& plan, int64_t steps, const Run& run) {
                                                          : ceil_div(steps, schedule.chunk_steps);
   const auto position = [&](int64_t depth, int64_t chain, int64_t chunk) {
     const int64_t layer = backward ? stack.layers - 1 - depth : depth;
-    const bool against_time = stack.directions() > 1 ? chain == 1 : stack.direction == Direction::reverse;
+    const bool against_time =
+        stack.directions() > 1 ? chain == 1 : stack.direction == Direction::reverse;
     const bool reverse = against_time != backward;
     int64_t done = chunk * schedule.chunk_steps;
     int64_t count = std::min(schedule.chunk_steps, steps - done);

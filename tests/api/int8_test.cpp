@@ -43,7 +43,8 @@ TEST_P(Int8, EveryCellKeepsItsBoundAtEveryScale) {
 }
 
 TEST_P(Int8, AnyCountOfRowsAndAnyDepth) {
-  for (const int64_t batch : {1, 2, 5, 7, 17, 50}) EXPECT_TRUE(passes(int8_case({.input = 67, .hidden = 40}, 3, batch)));
+  for (const int64_t batch : {1, 2, 5, 7, 17, 50})
+    EXPECT_TRUE(passes(int8_case({.input = 67, .hidden = 40}, 3, batch)));
   EXPECT_TRUE(passes(int8_case({.cell = Cell::gru, .input = 2101, .hidden = 33}, 2, 4)));
 }
 
@@ -78,7 +79,8 @@ TEST_P(Int8, ASequenceDependsNeitherOnItsNeighboursNorOnItsCuts) {
 
 TEST_P(Int8, WeightsUnpackAndSurviveAFile) {
   const ScratchFolder folder;
-  const check::Call call = placed_call(int8_case({.cell = Cell::gru_reset_before, .input = 131, .hidden = 75, .layers = 2}, 4, 2));
+  const check::Call call = placed_call(
+      int8_case({.cell = Cell::gru_reset_before, .input = 131, .hidden = 75, .layers = 2}, 4, 2));
   const Model model = int8_model(call.spec, call.weights);
   const Tensor y = model.forward(call.x).y;
   EXPECT_TRUE(close(model.weights()[1].weight_hh, call.weights[1].weight_hh, Precision::bf16));
@@ -96,7 +98,9 @@ TEST_P(Int8, WeightsUnpackAndSurviveAFile) {
 
 TEST_P(Int8, RefusesWhatItCannotHold) {
   const check::Call call = placed_call(int8_case(kSmallLstm, 1, 1));
-  RONDO_EXPECT_ERROR(Model(call.spec, call.weights, device(), {.dtype = DType::bf16, .weight_dtype = DType::int8}), "needs f32 activations");
+  RONDO_EXPECT_ERROR(
+      Model(call.spec, call.weights, device(), {.dtype = DType::bf16, .weight_dtype = DType::int8}),
+      "needs f32 activations");
   fill(call.weights[0].weight_hh, std::numeric_limits<double>::infinity());
   RONDO_EXPECT_ERROR(int8_model(call.spec, call.weights), "must be finite");
   RONDO_EXPECT_ERROR(Tensor::empty({1}, DType::int8), "that a tensor can have");
@@ -115,11 +119,22 @@ TEST(Int8Kernels, ThePlainFormMultipliesLikeTheBest) {
     for (size_t i = 0; i < a.size(); ++i) a[i] = std::sin(static_cast<float>(i * i));
     const auto product_by = [&](void (*multiply)(const cpu::Product&)) {
       Tensor c = Tensor::empty({kRows, columns});
-      multiply({.a = a.data(), .a_pitch = kDepth, .rows = kRows, .depth = kDepth, .w = panel.data(), .w_dtype = DType::int8,
-                .panel_pitch = 0, .columns = columns, .c = c.data<float>(), .c_pitch = columns, .scratch = scratch.data()});
+      multiply({.a = a.data(),
+                .a_pitch = kDepth,
+                .rows = kRows,
+                .depth = kDepth,
+                .w = panel.data(),
+                .w_dtype = DType::int8,
+                .panel_pitch = 0,
+                .columns = columns,
+                .c = c.data<float>(),
+                .c_pitch = columns,
+                .scratch = scratch.data()});
       return c;
     };
-    EXPECT_TRUE(close(product_by(kernels.multiply_bytes_plainly), product_by(kernels.multiply_bytes), Precision::bf16)) << kernels.name;
+    EXPECT_TRUE(close(product_by(kernels.multiply_bytes_plainly),
+                      product_by(kernels.multiply_bytes), Precision::bf16))
+        << kernels.name;
   }
 }
 

@@ -47,7 +47,8 @@ class Cli : public OnEachPlace {
 
  private:
   static std::string quoted_program() {
-    return '"' + std::filesystem::path(system::program_path()).replace_filename("rondo").string() + '"';
+    return '"' + std::filesystem::path(system::program_path()).replace_filename("rondo").string() +
+           '"';
   }
 
   ScratchFolder folder_;

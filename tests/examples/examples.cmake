@@ -1,5 +1,5 @@
 # What the tests of the manual's examples, and of examples/, need beyond their own source.
-set(pages docs/cpp.md docs/files.md docs/toolbox.md)
+set(pages docs/cpp.md docs/files.md docs/own-cells.md docs/toolbox.md)
 list(TRANSFORM pages PREPEND ${PROJECT_SOURCE_DIR}/)
 list(JOIN pages , page_list)
 set(extractor ${CMAKE_CURRENT_LIST_DIR}/extract_cpp_examples.cmake)

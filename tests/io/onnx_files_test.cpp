@@ -159,7 +159,8 @@ TEST(Onnx, ExternalDataStaysInTheModelsFolder) {
       std::filesystem::absolute(write_file("outside.bin", std::string(16, '\0'))).string();
   write_file("model-2/w.bin", std::string(16, '\0'));
   write_file("model/data/w.bin", std::string(20, '\0'));
-  Names escapes{"../outside.bin", "data/../../outside.bin", outside, "", std::string("data/w.bin\0x", 12)};
+  Names escapes{"../outside.bin", "data/../../outside.bin", outside, "",
+                std::string("data/w.bin\0x", 12)};
   if (kHasLinks) {
     std::filesystem::create_symlink(outside, "model/link.bin");
     std::filesystem::create_symlink("../model-2", "model/other");

@@ -78,7 +78,10 @@ def assert_like_loop(cell, state, xs, device="cpu", precision="f32", run=compile
     dtype = TYPES[precision]
     rounded = [converted(it, "cpu", dtype) for it in (cell, state, xs)]
     outputs, exact = results(loop, *rounded, "cpu", torch.float64, **options)
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, precision == "tf32"
+    before, torch.backends.cuda.matmul.allow_tf32 = (
+        torch.backends.cuda.matmul.allow_tf32,
+        precision == "tf32",
+    )
     try:
         eager = results(loop, *rounded, device, dtype, **options)[1]
         ours = results(run, *rounded, device, dtype, **options)[1]

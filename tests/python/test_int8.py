@@ -28,7 +28,9 @@ def error(actual, expected):
 def quantised(model, folder, **options):
     onnx.save(model, folder / "f32.onnx")
     extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantize_dynamic(folder / "f32.onnx", folder / "int8.onnx", ["LSTM"], extra_options=extra, **options)
+    quantize_dynamic(
+        folder / "f32.onnx", folder / "int8.onnx", ["LSTM"], extra_options=extra, **options
+    )
     return onnx.load(folder / "int8.onnx")
 
 
@@ -82,7 +84,9 @@ def test_dynamic_quantize_lstm_is_its_dequantised_weights(tmp_path, kind, per_ch
     model = quantised(plain, tmp_path, per_channel=per_channel, weight_type=weight_type)
     (node,) = model.graph.node
     assert node.op_type == "DynamicQuantizeLSTM"
-    stored = {it.name: numpy_helper.to_array(it).astype(np.float32) for it in model.graph.initializer}
+    stored = {
+        it.name: numpy_helper.to_array(it).astype(np.float32) for it in model.graph.initializer
+    }
     for name, (values, scale, zero) in {"W": (1, 8, 9), "R": (2, 10, 11)}.items():
         scales, zeros = (stored[node.input[at]].reshape(2, -1, 1) for at in (scale, zero))
         tensors[name] = (stored[node.input[values]].transpose(0, 2, 1) - zeros) * scales

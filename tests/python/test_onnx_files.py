@@ -120,8 +120,21 @@ def test_both_gru_forms(tmp_path, form, bias):
         *[(op, {"clip": 0.1}) for op in GATES],
         ("LSTM", {"input_forget": 1}),
         ("GRU", {"clip": 0.3, "linear_before_reset": 1}),
-        ("LSTM", {"activations": ["Affine", "ScaledTanh", "Elu"], "activation_alpha": [0.3, 1.5, 0.7], "activation_beta": [0.4, 0.6]}),
-        ("LSTM", {"activations": ["Softplus", "Softsign", "ThresholdedRelu"], "activation_alpha": [0.05]}),
+        (
+            "LSTM",
+            {
+                "activations": ["Affine", "ScaledTanh", "Elu"],
+                "activation_alpha": [0.3, 1.5, 0.7],
+                "activation_beta": [0.4, 0.6],
+            },
+        ),
+        (
+            "LSTM",
+            {
+                "activations": ["Softplus", "Softsign", "ThresholdedRelu"],
+                "activation_alpha": [0.05],
+            },
+        ),
     ],
 )
 def test_attributes_that_are_honoured(tmp_path, op, attributes):

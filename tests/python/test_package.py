@@ -55,8 +55,9 @@ def test_the_torch_package_has_no_import_cycle():
     assert order.index("_kernels") < order.index("_layers")
 
 
-def test_the_manuals_examples(tmp_path):
-    page = (ROOT / "docs" / "python.md").read_text()
+@pytest.mark.parametrize("name", ["python.md", "own-cells.md"])
+def test_the_manuals_examples(tmp_path, name):
+    page = (ROOT / "docs" / name).read_text()
     examples = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert examples
     program = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *examples])
@@ -73,6 +74,14 @@ def test_the_training_comparison(tmp_path):
     options = ("--device", "cpu", "--updates", 20, "--hidden", 32, "--output", plot)
     theirs, ours = losses_in(run_python(script, *options))
     assert ours == pytest.approx(theirs, abs=2e-3) and ours < np.log(256) - 1
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_own_cell_example(tmp_path):
+    plot, script = tmp_path / "curves.png", ROOT / "examples" / "own_cell.py"
+    output = run_python(script, "--device", "cpu", "--updates", 20, "--output", plot)
+    theirs, ours = (float(loss) for loss in re.findall(r" to (\d+\.\d+)", output))
+    assert ours == pytest.approx(theirs, rel=0.02) and ours < losses_in(output)[1]
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 

@@ -80,7 +80,8 @@ print(len({OPENMP}), type(layer).__module__.split(".")[0])
 def test_scan(installed):
     program = """
 import torch, rondo.torch
-final, _ = rondo.torch.scan(lambda h, x: (2 * h + x, h), torch.zeros(1, 1), torch.ones(3, 1, 1), fallback=False)
+first, xs = torch.zeros(1, 1), torch.ones(3, 1, 1)
+final, _ = rondo.torch.scan(lambda h, x: (2 * h + x, h), first, xs, fallback=False)
 print(final.item())
 """
     assert float(output_of(installed, program)) == 7

@@ -17,7 +17,8 @@ inline constexpr bool kHasLinks = true;
 class ScratchFolder {
  public:
   ScratchFolder() {
-    if (!std::filesystem::create_directory(path_)) throw std::runtime_error("cannot make " + path_.string());
+    if (!std::filesystem::create_directory(path_))
+      throw std::runtime_error("cannot make " + path_.string());
     std::filesystem::current_path(path_);
   }
   ScratchFolder(const ScratchFolder&) = delete;
@@ -30,7 +31,8 @@ class ScratchFolder {
 
  private:
   std::filesystem::path before_ = std::filesystem::current_path();
-  std::filesystem::path path_ = std::filesystem::temp_directory_path() / ("rondo_" + std::to_string(std::random_device()()));
+  std::filesystem::path path_ =
+      std::filesystem::temp_directory_path() / ("rondo_" + std::to_string(std::random_device()()));
 };
 
 }  // namespace rondo::test

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
@@ -111,7 +111,7 @@ class _Stack(nn.Module):
         )
         self.to(device, dtype)
 
-    def forward(self, input: Any, hx: Any = None, *, lengths: Any = None) -> tuple[Any, Any]:  # noqa: A002
+    def forward(self, input: Any, hx: Any = None, *, lengths: Any = None) -> tuple[Any, Any]:
         """Returns the output and the final state. Past its length, a sequence's output is zero."""
         states = None if hx is None else (hx,) if isinstance(hx, Tensor) else tuple(hx)
         if isinstance(input, PackedSequence):
@@ -216,4 +216,6 @@ class SLSTM(_Stack):
         if num_heads < 1 or hidden_size % num_heads:
             raise ValueError(f"num_heads is {num_heads}; it must divide hidden_size, {hidden_size}")
         sizes = input_size, hidden_size, num_layers
-        super().__init__(*sizes, bias, batch_first, dropout, bidirectional, num_heads, device, dtype)
+        super().__init__(
+            *sizes, bias, batch_first, dropout, bidirectional, num_heads, device, dtype
+        )

@@ -18,7 +18,8 @@ Tensor copied(const Tensor& from, DType dtype, Device device, std::optional<Stre
 }  // namespace
 
 Tensor Tensor::empty(const Dims& shape, DType dtype, Device device, std::optional<Stream> stream) {
-  if (dtype > DType::u8) fail("tensor: type {} is not a value of rondo::DType that a tensor can have", to_string(dtype));
+  if (dtype > DType::u8)
+    fail("tensor: type {} is not a value of rondo::DType that a tensor can have", to_string(dtype));
   std::shared_ptr<void> memory = backend_for(device).toolbox.allocate(
       std::max<int64_t>(1, checked_elements(shape) * size_of(dtype)), stream);
   void* data = memory.get();

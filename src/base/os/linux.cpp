@@ -68,13 +68,17 @@ void make_folder_of(const std::string& path) {
 bool create_whole(const std::string& path, std::string_view contents) {
   std::FILE* const file = open_unnamed_file(std::filesystem::path(path).parent_path());
   if (file == nullptr) return false;
-  const bool created = fchmod(fileno(file), S_IRUSR | S_IWUSR) == 0 &&
-                       write(fileno(file), contents.data(), contents.size()) == std::ssize(contents) && name_file(file, path);
+  const bool created =
+      fchmod(fileno(file), S_IRUSR | S_IWUSR) == 0 &&
+      write(fileno(file), contents.data(), contents.size()) == std::ssize(contents) &&
+      name_file(file, path);
   std::fclose(file);
   return created;
 }
 
-std::string path_of_descriptor(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+std::string path_of_descriptor(int descriptor) {
+  return fmt::format("/proc/self/fd/{}", descriptor);
+}
 
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
@@ -106,7 +110,8 @@ void prefer_huge_pages(void* memory, int64_t bytes) {
   if (bytes < 16 * kHugePage) return;
   const auto address = reinterpret_cast<int64_t>(memory);
   const int64_t skipped = round_up(address, kHugePage) - address;
-  madvise(static_cast<char*>(memory) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  madvise(static_cast<char*>(memory) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
 }
 
 int64_t memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
@@ -217,7 +222,9 @@ std::string file_of_symbol(void* symbol) {
   return std::filesystem::absolute(info.dli_fname, error);
 }
 
-std::FILE* open_file(const std::string& path, const char* mode) { return std::fopen(path.c_str(), mode); }
+std::FILE* open_file(const std::string& path, const char* mode) {
+  return std::fopen(path.c_str(), mode);
+}
 
 std::FILE* open_unnamed_file(const std::string& folder) {
   const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
@@ -228,7 +235,8 @@ std::FILE* open_unnamed_file(const std::string& folder) {
 }
 
 bool name_file(std::FILE* unnamed, const std::string& path) {
-  return linkat(AT_FDCWD, path_of_descriptor(fileno(unnamed)).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  return linkat(AT_FDCWD, path_of_descriptor(fileno(unnamed)).c_str(), AT_FDCWD, path.c_str(),
+                AT_SYMLINK_FOLLOW) == 0;
 }
 
 void copy_permissions(const std::string& from, std::FILE* to) {

@@ -38,7 +38,8 @@ std::string environment(const char* name) {
 
 std::shared_ptr<void> allocate(int64_t bytes) {
   // A size past all memory could be reserved, and would fail only once it is touched.
-  void* memory = bytes > 4 * memory_bytes() ? nullptr : _aligned_malloc(std::max<int64_t>(bytes, 1), 256);
+  void* memory =
+      bytes > 4 * memory_bytes() ? nullptr : _aligned_malloc(std::max<int64_t>(bytes, 1), 256);
   if (memory == nullptr) fail("out of host memory: {} bytes could not be allocated", bytes);
   return {memory, _aligned_free};
 }
@@ -72,10 +73,12 @@ std::string processor_name() {
 int64_t cache_bytes(int level) {
   DWORD bytes = 0;
   GetLogicalProcessorInformation(nullptr, &bytes);
-  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> parts(bytes / sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
+  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> parts(
+      bytes / sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
   GetLogicalProcessorInformation(parts.data(), &bytes);
   for (const auto& part : parts) {
-    if (part.Relationship == RelationCache && part.Cache.Level == level && part.Cache.Type != CacheInstruction) {
+    if (part.Relationship == RelationCache && part.Cache.Level == level &&
+        part.Cache.Type != CacheInstruction) {
       return part.Cache.Size;
     }
   }
@@ -89,7 +92,9 @@ void* find_symbol(void* /*library*/, const char* /*name*/) { return nullptr; }
 
 void yield() { SwitchToThread(); }
 
-std::chrono::nanoseconds thread_cpu_time() { return std::chrono::steady_clock::now().time_since_epoch(); }
+std::chrono::nanoseconds thread_cpu_time() {
+  return std::chrono::steady_clock::now().time_since_epoch();
+}
 
 // AMX has not been tried on Windows, so it stays off.
 bool offers_tile_registers() { return false; }

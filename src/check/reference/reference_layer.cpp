@@ -160,7 +160,8 @@ void ReferenceLayer::lstm_step(int64_t step) {
       };
       const double c_before = c_before_[row][j];
       const double i = gate(0, row, j, sum(0) + peep(0, c_before));
-      const double f = spec_.input_forget ? gates_[row][hidden + j] = 1 - i : gate(0, row, hidden + j, sum(1) + peep(1, c_before));
+      const double f = spec_.input_forget ? gates_[row][hidden + j] = 1 - i
+                                          : gate(0, row, hidden + j, sum(1) + peep(1, c_before));
       const double g = gate(1, row, 2 * hidden + j, sum(2));
       const double c = cells_[row][j] = f * c_before + i * g;
       const double o = gate(0, row, 3 * hidden + j, sum(3) + peep(2, c));
@@ -192,7 +193,8 @@ void ReferenceLayer::gru_step(int64_t step) {
     for (int64_t j = 0; j < hidden; ++j) {
       const int64_t candidate = 2 * hidden + j;
       const double r = resets_before() ? 1 : gates_[row][j];
-      const double n = gate(1, row, candidate, from_x_[row][candidate] + r * from_h_[row][candidate]);
+      const double n =
+          gate(1, row, candidate, from_x_[row][candidate] + r * from_h_[row][candidate]);
       const double kept = (1 - schedule_.attention[row][0]) * gates_[row][hidden + j];
       y_[row][j] = kept * h_before_[row][j] + (1 - kept) * n;
     }
@@ -298,8 +300,7 @@ void ReferenceLayer::lstm_step_back(int64_t step, State& dstate, ReferenceWeight
       const double dh = dunprojected[sequence][j];
 
       const double dsum_o = dh * squashed * slope(3);
-      const double dc =
-          dstate.c[sequence][j] + dh * o * squashed_slope + dsum_o * peephole[2][j];
+      const double dc = dstate.c[sequence][j] + dh * o * squashed_slope + dsum_o * peephole[2][j];
       const double dsum_i = dc * (spec_.input_forget ? g - c_before : g) * slope(0);
       const double dsum_f = dc * c_before * slope(1);
       dfrom_x_[row][j] = dsum_i;

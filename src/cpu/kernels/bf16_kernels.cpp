@@ -56,8 +56,8 @@ std::vector<Kernels> with_bf16_units(const Kernels& plain) {
   // On a Xeon, these instructions run at 0.6 times the rate of f32's.
   tables.insert(__builtin_cpu_is("intel") ? tables.end() : tables.begin(),
                 with("AVX512_BF16", multiply_in_pieces<Avx512Bf16, 1>, false));
-  if (has_feature(0, kEdx, kAmxTile) && has_feature(0, kEdx, kAmxBf16) && has_feature(0, kEdx, kAmxInt8) &&
-      system::offers_tile_registers()) {
+  if (has_feature(0, kEdx, kAmxTile) && has_feature(0, kEdx, kAmxBf16) &&
+      has_feature(0, kEdx, kAmxInt8) && system::offers_tile_registers()) {
     tables.insert(tables.begin(), with("AMX", multiply_on_tiles, true));
   }
 #endif

@@ -109,8 +109,10 @@ struct InRegisters {
 
   static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t panels) {
     static constexpr auto kTiles = []<int... kI>(std::integer_sequence<int, kI...>) {
-      return std::array{&multiply_tile<Unit, kI / 4 + 1, std::min(kI % 4 + 1, most_panels(kI / 4 + 1))>...};
-    }(std::make_integer_sequence<int, kMostRows * 4>());
+      return std::array{
+          &multiply_tile<Unit, kI / 4 + 1, std::min(kI % 4 + 1, most_panels(kI / 4 + 1))>...};
+    }
+    (std::make_integer_sequence<int, kMostRows * 4>());
     kTiles[(rows - 1) * 4 + panels - 1](tile);
   }
 };
@@ -118,13 +120,18 @@ struct InRegisters {
 template <class Engine>
 HWY_INLINE void multiply_rows(const Product& p, const Operand& a, int64_t first_row, int64_t k) {
   const int64_t tiles = a.rows <= Engine::kMostRows ? 1 : ceil_div(a.rows, Engine::kMostRows);
-  const int64_t tall = tiles == 1 ? a.rows : ceil_div(a.rows, tiles), tall_tiles = a.rows - tiles * (tall - 1);
-  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tall), pitch = p.panel_pitch / 4;
+  const int64_t tall = tiles == 1 ? a.rows : ceil_div(a.rows, tiles),
+                tall_tiles = a.rows - tiles * (tall - 1);
+  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tall),
+                pitch = p.panel_pitch / 4;
   for (int64_t done = 0; done < panels; done += most) {
     const int64_t count = std::min(most, panels - done);
     const int64_t panel = p.backwards ? panels - done - count : done;
     const int32_t* const start = static_cast<const int32_t*>(p.w) + panel * pitch;
-    Tile tile{a, 0, start, start + (1 + k / 4) * kPanel, pitch, p.c + first_row * p.c_pitch + panel * kPanel, p.c_pitch, p.accumulate || k > 0};
+    Tile tile{a,         0,
+              start,     start + (1 + k / 4) * kPanel,
+              pitch,     p.c + first_row * p.c_pitch + panel * kPanel,
+              p.c_pitch, p.accumulate || k > 0};
     for (int64_t i = 0; i < tiles; ++i) {
       const int64_t rows = i < tall_tiles ? tall : tall - 1;
       Engine::multiply(tile, rows, count);
@@ -138,7 +145,8 @@ template <class Engine>
 void multiply(const Product& p) {
   Operand a;
   a.words = reinterpret_cast<int32_t*>(p.scratch);
-  const int64_t share = p.rows <= kBytesRows ? p.rows : ceil_div(p.rows, ceil_div(p.rows, kBytesRows));
+  const int64_t share =
+      p.rows <= kBytesRows ? p.rows : ceil_div(p.rows, ceil_div(p.rows, kBytesRows));
   for (int64_t k = 0; k < p.depth; k += kBytesDepth) {
     const int64_t depth = std::min(kBytesDepth, p.depth - k);
     a.quads = ceil_div(depth, 4);
@@ -154,8 +162,8 @@ void multiply(const Product& p) {
 }
 
 #if HWY_TARGET == HWY_AVX3
-// A tile of the operand holds both planes of eight rows. Registers 0 to 3 hold the sums, 4 and 5 the
-// operand, and 6 and 7 the halves of the panel.
+// A tile of the operand holds both planes of eight rows. Registers 0 to 3 hold the sums, 4 and 5
+// the operand, and 6 and 7 the halves of the panel.
 struct OnTiles {
   using Unit = DotUnit;
   static constexpr int kMostRows = 16;
@@ -179,7 +187,8 @@ struct OnTiles {
       multiply_byte_tiles<3, 5, 7>();
     }
     store_tile<0>(sums, kPanel), store_tile<1>(sums + kLanes, kPanel);
-    if (kTwo) store_tile<2>(sums + 16 * kPanel, kPanel), store_tile<3>(sums + 16 * kPanel + kLanes, kPanel);
+    if (kTwo)
+      store_tile<2>(sums + 16 * kPanel, kPanel), store_tile<3>(sums + 16 * kPanel + kLanes, kPanel);
   }
 
   static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t /*panels*/) {

@@ -38,13 +38,15 @@ struct PlainUnit {
 
   static HWY_INLINE Sums store(Vector values, char* bytes, char* multipliers) {
     const Vector size = hn::Abs(values);
-    const Vector multiplier = hn::Max(hn::Ceil(hn::Max(size, hn::Shuffle2301(size)) * splat(1.F / 64)), splat(1));
+    const Vector multiplier =
+        hn::Max(hn::Ceil(hn::Max(size, hn::Shuffle2301(size)) * splat(1.F / 64)), splat(1));
     const Vector rounded = hn::Round(values / multiplier);
     store_as<int8_t>(hn::ConvertTo(Integers(), rounded), bytes);
     const hn::Half<Integers> half;
     const hn::Rebind<int16_t, decltype(half)> narrow;
     const Sums whole = hn::ConvertTo(Integers(), multiplier);
-    hn::StoreU(hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), whole, whole))), narrow, reinterpret_cast<int16_t*>(multipliers));
+    hn::StoreU(hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), whole, whole))),
+               narrow, reinterpret_cast<int16_t*>(multipliers));
     return hn::ConvertTo(Integers(), rounded * multiplier);
   }
 
@@ -70,7 +72,9 @@ struct SplitBytes {
     store_as<int8_t>(whole - hn::ShiftLeft<8>(upper), low);
     return whole;
   }
-  static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return hn::ShiftLeft<8>(sums[0]) + sums[1]; }
+  static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) {
+    return hn::ShiftLeft<8>(sums[0]) + sums[1];
+  }
   static HWY_INLINE Sums without_offset(Sums weights) {
     return hn::Xor(weights, splat_word(static_cast<int32_t>(0x80808080)));
   }
@@ -98,17 +102,20 @@ struct PlainUnit : SplitBytes {
 #if HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
 #define RONDO_HAS_DOT_UNIT
 
-// AVX-512 VNNI and NEON's dot products. The target's own flags do not allow these instructions, which
-// are checked for at run time.
+// AVX-512 VNNI and NEON's dot products. The target's own flags do not allow these instructions,
+// which are checked for at run time.
 struct DotUnit : SplitBytes {
   static constexpr int kOffset = HWY_ARCH_X86 ? kWeightOffset : 0;
 
   static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums high, Sums low) {
 #if HWY_ARCH_X86
-    asm("vpdpbusd %3, %2, %0\n vpdpbusd %4, %2, %1" : "+&v"(sums[0].raw), "+&v"(sums[1].raw) : "v"(weights.raw), "v"(high.raw), "v"(low.raw));
+    asm("vpdpbusd %3, %2, %0\n vpdpbusd %4, %2, %1"
+        : "+&v"(sums[0].raw), "+&v"(sums[1].raw)
+        : "v"(weights.raw), "v"(high.raw), "v"(low.raw));
 #else
     asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %2.16b, %3.16b\n sdot %1.4s, %2.16b, %4.16b"
-        : "+&w"(sums[0].raw), "+&w"(sums[1].raw) : "w"(without_offset(weights).raw), "w"(high.raw), "w"(low.raw));
+        : "+&w"(sums[0].raw), "+&w"(sums[1].raw)
+        : "w"(without_offset(weights).raw), "w"(high.raw), "w"(low.raw));
 #endif
   }
 };

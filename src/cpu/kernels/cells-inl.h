@@ -44,7 +44,9 @@ struct Math {
 
   static HWY_INLINE V constant(float value) { RONDO_RETURN_EACH(splat(value)); }
 
-  static HWY_INLINE V read(const float* from, int64_t pitch = kLanes) { RONDO_RETURN_EACH(load(from + i * pitch)); }
+  static HWY_INLINE V read(const float* from, int64_t pitch = kLanes) {
+    RONDO_RETURN_EACH(load(from + i * pitch));
+  }
   // `count` values are left, and only the last vector may reach past them.
   static HWY_INLINE V read_first(const float* from, int64_t count) {
     RONDO_RETURN_EACH(load_first(from + i * kLanes, i + 1 < kCount ? kLanes : count - i * kLanes));

@@ -12,7 +12,8 @@ namespace rondo::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class Cell, int kStage, int kCount>
-HWY_INLINE void forward_vectors(const ForwardRun& run, const StageVectors<Cell, kStage, kCount>& vector) {
+HWY_INLINE void forward_vectors(const ForwardRun& run,
+                                const StageVectors<Cell, kStage, kCount>& vector) {
   using M = Math<kCount>;
   static constexpr const cells::Declaration& kCell = cells::kDeclarationOf<Cell>;
   constexpr int kGates = kCell.projected_gates(), kReceived = kCell.stages[kStage].received.size;
@@ -20,12 +21,14 @@ HWY_INLINE void forward_vectors(const ForwardRun& run, const StageVectors<Cell, 
   cells::Unit<typename M::V> unit;
   cells::for_each_index<kCell.projected_width() == kCell.stages[kStage].width ? kGates : 0>(
       RONDO_AT_INDEX {
-        unit.projected[kI] = M::read(run.projected[row] + at * kGates + kI * kLanes, kGates * kLanes) +
-                             vector.template constant<kCell.bias_of(kI)>(run);
+        unit.projected[kI] =
+            M::read(run.projected[row] + at * kGates + kI * kLanes, kGates * kLanes) +
+            vector.template constant<kCell.bias_of(kI)>(run);
       });
   cells::for_each_index<kReceived>(RONDO_AT_INDEX {
-    unit.received[kI] = M::read(run.received[row] + at * kReceived + kI * kLanes, kReceived * kLanes) +
-                        vector.template constant<kCell.received_bias(kStage, kI)>(run);
+    unit.received[kI] =
+        M::read(run.received[row] + at * kReceived + kI * kLanes, kReceived * kLanes) +
+        vector.template constant<kCell.received_bias(kStage, kI)>(run);
   });
   vector.finish(unit, run, run.states[0][row], row, run.sent[row]);
 }
@@ -36,7 +39,8 @@ void forward_units(const ForwardRun& HWY_RESTRICT run) {
   for (int64_t row = 0; row < run.sequences; ++row) {
     int64_t at = 0;
     if constexpr (!kPortable) {
-      for (; at + kLanes < run.units; at += 2 * kLanes) forward_vectors<Cell, kStage, 2>(run, {layout, row, at});
+      for (; at + kLanes < run.units; at += 2 * kLanes)
+        forward_vectors<Cell, kStage, 2>(run, {layout, row, at});
     }
     for (; at < run.units; at += kLanes) forward_vectors<Cell, kStage, 1>(run, {layout, row, at});
   }

@@ -30,10 +30,10 @@ HWY_INLINE bool all_between(Vector x, float low, float high) {
 }
 
 // Highway's functions hold on a range. The C library takes the rare vectors that leave it.
-#define RONDO_ON_RANGE(name, Name, low, high)                                      \
-  HWY_INLINE Vector name(Vector x) {                                               \
-    if (HWY_LIKELY(all_between(x, low, high))) return hn::Name(Floats(), x);       \
-    return lane_by_lane([](float a, float /*b*/) { return std::name(a); }, x);     \
+#define RONDO_ON_RANGE(name, Name, low, high)                                  \
+  HWY_INLINE Vector name(Vector x) {                                           \
+    if (HWY_LIKELY(all_between(x, low, high))) return hn::Name(Floats(), x);   \
+    return lane_by_lane([](float a, float /*b*/) { return std::name(a); }, x); \
   }
 RONDO_ON_RANGE(exp, Exp, -1e30F, 87)
 RONDO_ON_RANGE(expm1, Expm1, -1e30F, 87)
@@ -55,9 +55,14 @@ HWY_INLINE Vector erf(Vector x) {
   };
   const Vector size = hn::Abs(x);
   const auto is_far = hn::Ge(size, splat(1));
-  const Vector near = x * polynomial(x * x, {7.88249745e-05F, -0.000801885501F, 0.00518931216F, -0.0268543288F, 0.112835974F, -0.37612626F, 1.12837911F});
+  const Vector near =
+      x * polynomial(x * x, {7.88249745e-05F, -0.000801885501F, 0.00518931216F, -0.0268543288F,
+                             0.112835974F, -0.37612626F, 1.12837911F});
   const Vector clamped = hn::IfThenElse(is_far, hn::Min(size, splat(4)), splat(1));
-  const Vector rest = hn::Exp(Floats(), polynomial(clamped - splat(1), {-1.82300355e-05F, 0.000269129261F, -0.00196735468F, 0.0100008612F, -0.0415408388F, -0.84311223F, -2.63896704F, -1.84960556F}));
+  const Vector rest = hn::Exp(
+      Floats(), polynomial(clamped - splat(1),
+                           {-1.82300355e-05F, 0.000269129261F, -0.00196735468F, 0.0100008612F,
+                            -0.0415408388F, -0.84311223F, -2.63896704F, -1.84960556F}));
   return hn::IfThenElse(is_far, hn::CopySign(splat(1) - rest, x), near);
 }
 

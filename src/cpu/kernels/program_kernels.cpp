@@ -19,9 +19,9 @@ constexpr int64_t kStrip = 128;
 
 // Where a strip's vectors of one entry lie.
 struct Place {
-  float* first = nullptr;   // Null stands for zeros when read, and for nothing to do when written.
-  int64_t pitch = kLanes;   // From a vector to the next; 0 if one value serves all units.
-  bool has_room = true;     // For whole vectors past the last unit.
+  float* first = nullptr;  // Null stands for zeros when read, and for nothing to do when written.
+  int64_t pitch = kLanes;  // From a vector to the next; 0 if one value serves all units.
+  bool has_room = true;    // For whole vectors past the last unit.
   bool accumulates = false;
 };
 
@@ -41,7 +41,8 @@ struct Strip {
       case Field::constant:
         return {const_cast<float*>(run.constants) + i * run.plane + at};
       case Field::input:
-        return cell.inputs[i].per_unit ? Place{run.inputs[i][row] + at} : Place{run.inputs[i][row], 0};
+        return cell.inputs[i].per_unit ? Place{run.inputs[i][row] + at}
+                                       : Place{run.inputs[i][row], 0};
       case Field::saved:
         return {unit_of(run.tape, row, run.layout->saved[i] + at)};
       case Field::output:
@@ -139,13 +140,13 @@ class Interpreter {
     const float *const first = operand(0), *const second = operand(1), *const third = operand(2);
     const int64_t units = units_;
     // The compiler drops the loads of operands that an operation does not use.
-#define RONDO_CASE(name, ...)                                                    \
-  case Op::name:                                                                 \
-    for (int64_t i = 0; i < units; i += kLanes) {                                \
-      [[maybe_unused]] const Vector a = load(first + i), b = load(second + i),   \
-                                    c = load(third + i);                         \
-      store(__VA_ARGS__, to + i);                                                \
-    }                                                                            \
+#define RONDO_CASE(name, ...)                                                  \
+  case Op::name:                                                               \
+    for (int64_t i = 0; i < units; i += kLanes) {                              \
+      [[maybe_unused]] const Vector a = load(first + i), b = load(second + i), \
+                                    c = load(third + i);                       \
+      store(__VA_ARGS__, to + i);                                              \
+    }                                                                          \
     return;
     switch (statement.op) {
       RONDO_CASE(add, a + b)

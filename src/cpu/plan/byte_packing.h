@@ -6,7 +6,9 @@
 namespace rondo::cpu {
 
 // `packed` is zeroed. `matrix` is [gates * units, depth].
-void pack_bytes(const Kernels& kernels, const MatrixLayout& layout, const View& matrix, char* packed);
-void unpack_bytes(const Kernels& kernels, const MatrixLayout& layout, const char* packed, const View& matrix);
+void pack_bytes(const Kernels& kernels, const MatrixLayout& layout, const View& matrix,
+                char* packed);
+void unpack_bytes(const Kernels& kernels, const MatrixLayout& layout, const char* packed,
+                  const View& matrix);
 
 }  // namespace rondo::cpu

@@ -136,13 +136,15 @@ WeightLayout::WeightLayout(const Problem& problem)
   }
 }
 
-void WeightLayout::pack_constants(const Parameters& parameters, const SharedValues& shared, int64_t chain,
-                                  float* planes) const {
+void WeightLayout::pack_constants(const Parameters& parameters, const SharedValues& shared,
+                                  int64_t chain, float* planes) const {
   const cells::Declaration& cell = stack_.cell();
   for (int index = 0; index < cell.constants.size; ++index) {
     const cells::Constant& constant = cell.constants[index];
-    const float uniform = constant.extent == cells::Extent::number ? shared.numbers[constant.terms[0].source]
-                          : constant.extent == cells::Extent::chain ? static_cast<float>(chain) : 0;
+    const float uniform = constant.extent == cells::Extent::number
+                              ? shared.numbers[constant.terms[0].source]
+                          : constant.extent == cells::Extent::chain ? static_cast<float>(chain)
+                                                                    : 0;
     float* const plane = planes + index * plane_;
     std::fill_n(plane, plane_, uniform);
     if (constant.extent != cells::Extent::units) continue;
@@ -159,13 +161,15 @@ void WeightLayout::pack(std::span<const Parameters> parameters, const SharedValu
     for (int index = 0; index < std::ssize(parameters); ++index) {
       char* const start = static_cast<char*>(memory) + bytes_before(index);
       if (member == 0) {
-pack_constants(parameters[index], shared, index % stack_.chains(), reinterpret_cast<float*>(start));
-}
+        pack_constants(parameters[index], shared, index % stack_.chains(),
+                       reinterpret_cast<float*>(start));
+      }
       if (!packing_.has_matrices) continue;
       const auto pack_matrix = [&](const MatrixLayout& layout) {
         if (layout.gates == 0) return;
         if (packing_.dtype == DType::int8) {
-          if (member == 0) pack_bytes(kernels_, layout, layout.source_in(parameters[index]), start + layout.at);
+          if (member == 0)
+            pack_bytes(kernels_, layout, layout.source_in(parameters[index]), start + layout.at);
           return;
         }
         const Matrix matrix{layout, layout.source_in(parameters[index]), start + layout.at,
@@ -182,7 +186,8 @@ void WeightLayout::unpack(const void* memory, std::span<const Parameters> parame
   for (int index = 0; index < std::ssize(parameters); ++index) {
     const char* const start = static_cast<const char*>(memory) + bytes_before(index);
     for (int stage = 0; stage <= stack_.cell().stages.size; ++stage) {
-      const MatrixLayout& layout = stage < stack_.cell().stages.size ? stages_[stage] : input(index);
+      const MatrixLayout& layout =
+          stage < stack_.cell().stages.size ? stages_[stage] : input(index);
       unpack_bytes(kernels_, layout, start + layout.at, layout.source_in(parameters[index]));
     }
   }

@@ -39,7 +39,8 @@ double read_us(double bytes, double working_set, int threads) {
                   (1 - l3) / kBytesPerUs[3]);
 }
 
-double arithmetic_us(const Kernels& kernels, const Packing& packing, int parts, double rows, double weights) {
+double arithmetic_us(const Kernels& kernels, const Packing& packing, int parts, double rows,
+                     double weights) {
   if (packing.dtype == DType::int8) {
     rows = kernels.has_tiles ? std::min(rows / 2, 0.5 + rows / 12) : 0.25 + rows / 2;
   }
@@ -72,7 +73,8 @@ void predict(const Problem& problem, const Load& load, Split& split) {
   for (int stage = 0; stage < cell.stages.size; ++stage) {
     const int64_t gates = cell.stages[stage].received.size;
     const double columns = units_of(stack.stage_width(stage)) * static_cast<double>(gates);
-    if (cell.multiplies(stage)) recurrent += columns * static_cast<double>(stack.operand_width(stage));
+    if (cell.multiplies(stage))
+      recurrent += columns * static_cast<double>(stack.operand_width(stage));
     finished += rows * std::max(columns, units_of(stack.stage_width(stage)));
     fetched += rows * static_cast<double>(problem.pass == Pass::forward
                                               ? stack.operand_width(stage)
@@ -86,7 +88,8 @@ void predict(const Problem& problem, const Load& load, Split& split) {
   const double working_set =
       element *
       (load.steps == 1 ? (recurrent + projected) * static_cast<double>(stack.layers) : recurrent);
-  const double arithmetic = steps * arithmetic_us(kernels, packing, state_parts(packing), rows, recurrent);
+  const double arithmetic =
+      steps * arithmetic_us(kernels, packing, state_parts(packing), rows, recurrent);
   const double memory = steps * read_us(recurrent * element, working_set, split.threads());
   const int parts = input_parts(problem, packing, problem.steps, load.input);
   const double input =
@@ -138,7 +141,8 @@ void for_each_split(const Problem& problem, const Load& load, const Visit& visit
 int64_t steps_between_interruptions(const Problem& problem) {
   const StackShape& stack = problem.stack;
   const auto width = static_cast<double>(stack.cell_shape().widest());
-  const double weights = width * std::max(stack.cell().projected_gates(), stack.cell().stages.size) *
+  const double weights = width *
+                         std::max(stack.cell().projected_gates(), stack.cell().stages.size) *
                          (width + static_cast<double>(stack.widest_input())) *
                          static_cast<double>(streams_chunks(problem) ? stack.layers : 2);
   // With few sequences, reading the weights takes as long as about eight would.

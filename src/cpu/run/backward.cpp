@@ -139,7 +139,8 @@ class BackwardWorker : SegmentWorker {
     for (int64_t s = 0; s < count_; ++s) {
       for (int i = 0; i < cell_.operands(stage); ++i) {
         const int at = setting_.row.gradient[cell_.stages[stage].received[i]];
-        own(scratch_.dsent)[s][i] = kernels_.sum(gradients[s] + at, setting_.problem.stack.stage_width(stage));
+        own(scratch_.dsent)[s][i] =
+            kernels_.sum(gradients[s] + at, setting_.problem.stack.stage_width(stage));
       }
     }
   }

@@ -52,7 +52,8 @@ class ForwardWorker : SegmentWorker {
                                         setting.cell.stages[stage].received.size);
         if (stage == 0) continue;
         const int64_t earlier_planes = std::max(setting.cell.operands(stage) - 1, 0);
-        operands[stage] = team.take(sequences, earlier_planes * setting.weights.plane() + stack.operand_width(stage));
+        operands[stage] = team.take(
+            sequences, earlier_planes * setting.weights.plane() + stack.operand_width(stage));
       }
       for (int i = 0; i < setting.cell.saved.size; ++i) {
         passes_saved_on |= !setting.problem.train && setting.cell.outlives_stage(i);
@@ -64,7 +65,9 @@ class ForwardWorker : SegmentWorker {
       masked = own.take(setting.problem.operand_masks ? sequences : 0, widest);
       zeros = own.take(1, widest);
       const int64_t rows = block_steps * sequences, depth = std::max(load.input, widest);
-      parts = own.take(1, setting.weights.packing().dtype == DType::int8 ? bytes_scratch(rows, depth) : parts_scratch(planned_parts(setting, load), rows, depth));
+      parts = own.take(1, setting.weights.packing().dtype == DType::int8
+                              ? bytes_scratch(rows, depth)
+                              : parts_scratch(planned_parts(setting, load), rows, depth));
     }
 
     ScratchBlock team, own;
@@ -251,9 +254,11 @@ class ForwardWorker : SegmentWorker {
     for (int64_t s = 0; s < count_; ++s) {
       const float* const values = operand(step, stage)[s];
       float* const sums = own(scratch_.received)[s];
-      for (int i = 0; i < cell_.operands(stage); ++i) sums[i] = kernels_.sum(values + i * plane, units);
+      for (int i = 0; i < cell_.operands(stage); ++i)
+        sums[i] = kernels_.sum(values + i * plane, units);
       for (int i = 0; i < 2 * cell_.stages[stage].spreads; i += 2) {
-        sums[i + 1] += kernels_.sum_squares(values + i * plane, units, sums[i] / static_cast<float>(units));
+        sums[i + 1] +=
+            kernels_.sum_squares(values + i * plane, units, sums[i] / static_cast<float>(units));
       }
     }
   }

@@ -33,8 +33,10 @@ std::vector<Problem> family_of(Problem seen) {
   std::vector<Problem> shapes{seen};
   Problem other = seen;
   // Small batches change their plans often, so none of them is left out.
-  for (other.batch = 1; other.batch <= most_batch(seen); other.batch += other.batch < kUsualBatch ? 1 : other.batch / 8) {
-    for (other.steps = 1; other.steps <= most_steps(seen); other.steps *= 2) shapes.push_back(other);
+  for (other.batch = 1; other.batch <= most_batch(seen);
+       other.batch += other.batch < kUsualBatch ? 1 : other.batch / 8) {
+    for (other.steps = 1; other.steps <= most_steps(seen); other.steps *= 2)
+      shapes.push_back(other);
   }
   // Calls are seldom larger than the first, or much shorter.
   const auto distance = [](int64_t size, int64_t first) {
@@ -59,7 +61,8 @@ std::vector<Problem> family_of(Problem seen) {
   return family;
 }
 
-// Listing a family keeps every core busy for a moment, so a later miss within it must not repeat that.
+// Listing a family keeps every core busy for a moment, so a later miss within it must not repeat
+// that.
 bool is_new_family(const Gpu& gpu, const Problem& seen) {
   struct Listed {
     const Gpu* gpu;
@@ -75,7 +78,8 @@ bool is_new_family(const Gpu& gpu, const Problem& seen) {
   layer.stretches.clear();
   const std::lock_guard lock(mutex);
   for (const Listed& it : *recent) {
-    if (it.gpu == &gpu && it.layer == layer && seen.batch <= it.batch && seen.steps <= it.steps) return false;
+    if (it.gpu == &gpu && it.layer == layer && seen.batch <= it.batch && seen.steps <= it.steps)
+      return false;
   }
   if (recent->size() == kRememberedFamilies) recent->pop_front();
   recent->push_back({&gpu, layer, most_batch(seen), most_steps(seen)});

@@ -79,7 +79,8 @@ __forceinline__ bool sum_shares(const StepLaunch& launch, int batch) {
         const float* shares = element_at<float>(launch.operand, 0, sequence, index * kUnits);
         float sum = 0;
         for (int unit = threadIdx.x % 32; unit < kUnits; unit += 32) sum += term(shares[unit]);
-        for (int distance = 1; distance < 32; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+        for (int distance = 1; distance < 32; distance *= 2)
+          sum += __shfl_xor_sync(~0U, sum, distance);
         return sum;
       };
       float sum = 0;
@@ -172,7 +173,9 @@ __forceinline__ void backward_item(const StepThread<K>& thread, BackwardUnit<K>&
   typename Unit::Values values;
   unit.fetch(inputs, s);
   unit.template reload_later_gradients<kStage>(values, s);
-  const auto dsent = [&](int index) { return thread.template result<float, kStage + 1, kWidth>(s, index); };
+  const auto dsent = [&](int index) {
+    return thread.template result<float, kStage + 1, kWidth>(s, index);
+  };
   unit.template differentiate<kStage>(carried, values, inputs, dsent, s);
   Unit::template for_each_dreceived<kStage>(
       values, [&](int gate, float value) { thread.template feed<kStage, kWidth>(s, gate, value); });

@@ -58,8 +58,9 @@ void launch_segments(Call& call, const Setting& setting, const SharedValues& sha
   Handle kernel = setting.kernel(alignment);
   // A kernel may load its weights early only behind rondo's own work, which never writes them.
   const int64_t layer = segments[0].index / stack.chains();
-  const bool follows_own_work =
-      tiling.backward ? layer < stack.layers - 1 : layer > 0 || (tiling.input == 0 && stack.has_input_matrix());
+  const bool follows_own_work = tiling.backward
+                                    ? layer < stack.layers - 1
+                                    : layer > 0 || (tiling.input == 0 && stack.has_input_matrix());
   SegmentArguments<ResidentLaunch> arguments;
   arguments.launch = {.mailbox = mailbox, .timed_out = gpu.timeout_flag()};
   setting.fill(arguments, shared, segments);
@@ -87,7 +88,8 @@ void run_resident(Call& call, const Setting& setting, const SharedValues& shared
   Alignment alignment = usual_alignment(setting.problem);
   const cells::Declaration& cell = setting.problem.cell();
   for (ForwardSegment& segment : segments) {
-    alignment.input &= tiling.input > 0 && is_aligned(segment.parameters->matrices[cell.input_matrix], segment.input);
+    alignment.input &= tiling.input > 0 &&
+                       is_aligned(segment.parameters->matrices[cell.input_matrix], segment.input);
     if (runs_one_step(cell, tiling)) keep_first_state(call, setting, segment);
     tiling.input > 0 ? align_input(call, segment) : project_input(call, setting, segment);
   }

@@ -53,7 +53,8 @@ class StepLauncher {
     const cells::Declaration& cell = setting_.problem.cell();
     if (cell.multiplies(stage)) product(call_, products_[stage]);
     if (!cell.sums(stage)) return;
-    launch(0, kFirstSumStage + stage, stage, stage, ceil_div(arguments_.sizes[0].batch, kStepThreads / 32));
+    launch(0, kFirstSumStage + stage, stage, stage,
+           ceil_div(arguments_.sizes[0].batch, kStepThreads / 32));
   }
 
   // Takes up the product of stage `from`, and writes the operand of stage `to`.

@@ -10,7 +10,10 @@ namespace {
 void put_common(const Setting& setting, const Segment& segment, SegmentSizes& sizes, View* views) {
   const ViewSlots& slots = setting.slots;
   const cells::Declaration& cell = setting.problem.cell();
-  sizes = {.steps = segment.steps, .batch = segment.batch, .input = segment.input, .chain = static_cast<short>(segment.chain)};
+  sizes = {.steps = segment.steps,
+           .batch = segment.batch,
+           .input = segment.input,
+           .chain = static_cast<short>(segment.chain)};
   std::ranges::copy(segment.parameters->matrices, views + slots.matrices);
   std::ranges::copy(segment.parameters->sources, views + slots.sources);
   for (const cells::Stage& stage : cell.stages) {

@@ -101,7 +101,9 @@ void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometr
 }
 
 void count_sums(const Tiling& tiling, const Geometry& g, const SumGeometry& s, Counts& step) {
-  (tiling.tier == Tier::block ? step.block_step : tiling.tier == Tier::cluster ? step.cluster_step : step.grid_step) += 1;
+  (tiling.tier == Tier::block     ? step.block_step
+   : tiling.tier == Tier::cluster ? step.cluster_step
+                                  : step.grid_step) += 1;
   if (tiling.tier == Tier::cluster) {
     step.cluster_peers += tiling.blocks;
     step.cluster_kilobytes += s.slot_bytes / 1024.;
@@ -187,7 +189,9 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
   const bool folded = tiling.input > 0;
   const double steps = overlap_steps > 0 ? overlap_steps : task.steps;
   const double chunks = std::ceil(task.steps / steps);
-  const double wavefronts = overlap_steps > 0 ? chunks + task.layers - 1 : task.layers * ceil_div(task.chains, tiling.segments);
+  const double wavefronts = overlap_steps > 0
+                                ? chunks + task.layers - 1
+                                : task.layers * ceil_div(task.chains, tiling.segments);
   const int groups = ceil_div(task.batch, tiling.tile), resident = resident_groups(tiling, limits);
   // The groups take `turns` on the multiprocessors, some of them at the same time.
   const bool grid = tiling.tier == Tier::grid;

@@ -38,14 +38,16 @@ int unit_registers(const Task& task, const Tiling& tiling, const Geometry& g) {
                             extra_streams(task) + extra_outputs(task));
   // Values that pass between stages stay in registers, and so do inputs that are fetched early.
   const auto passed = static_cast<int>(
-      task.backward ? cell.gradients.size - std::ranges::count(cell.gradients, true, &cells::Gradient::is_kept)
-                    : cell.saved.size - std::ranges::count(cell.saved, true, &cells::Saved::is_taped));
+      task.backward
+          ? cell.gradients.size -
+                std::ranges::count(cell.gradients, true, &cells::Gradient::is_kept)
+          : cell.saved.size - std::ranges::count(cell.saved, true, &cells::Saved::is_taped));
   const int early = cell.multiplies(0) ? 0 : step_inputs(task, tiling);
-  const int each = passed + early + 1 + std::max(cell.states.size, 2) + (task.operand_masks ? 1 : 0) +
-                   step_inputs(task, tiling) + pointers + 4 * later_stages +
-                   (task.backward && g.items <= 2 ? cell.projected_gates() : 0);
-  return kLeastUnitRegisters + 2 * cell.learned_factors() + 8 * later_stages + (tiling.input > 0 ? 10 : 0) +
-         g.items * each;
+  const int each = passed + early + 1 + std::max(cell.states.size, 2) +
+                   (task.operand_masks ? 1 : 0) + step_inputs(task, tiling) + pointers +
+                   4 * later_stages + (task.backward && g.items <= 2 ? cell.projected_gates() : 0);
+  return kLeastUnitRegisters + 2 * cell.learned_factors() + 8 * later_stages +
+         (tiling.input > 0 ? 10 : 0) + g.items * each;
 }
 
 // Sums more columns at once while that takes few registers, or saves reading weights again.
@@ -78,16 +80,20 @@ bool might_fit(const Task& task, const GpuLimits& limits, const Tiling& tiling) 
   const cells::Declaration& cell = task.cell();
   const int threads = tiling.warps * 32;
   const int row_threads = block_units(tiling, task.shape().widest());
-  if (row_threads > threads || ceil_div(tiling.tile, threads / row_threads) > kMaxItems) return false;
+  if (row_threads > threads || ceil_div(tiling.tile, threads / row_threads) > kMaxItems)
+    return false;
   int64_t weights = int64_t{cell.projected_gates()} * task.projected_width() * tiling.input;
   for (int stage = 0; stage < cell.stages.size; ++stage) {
     if (!cell.multiplies(stage)) continue;
-    weights += int64_t{cell.stages[stage].received.size} * task.stage_width(stage) * task.operand_width(stage);
+    weights += int64_t{cell.stages[stage].received.size} * task.stage_width(stage) *
+               task.operand_width(stage);
   }
   const int64_t bytes = weights * kVectorBytes / vector_values(tiling.arithmetic) / tiling.blocks;
   const bool may_stream = tiling.tier == Tier::grid && !tiling.backward && tiling.input == 0;
-  const int64_t room = limits.shared_bytes + 4 * threads * (register_limit(tiling.warps) - kLeastUnitRegisters);
-  return bytes <= int64_t{kMaxUnrolledFragments} * kFragmentBytes * tiling.warps && (may_stream || bytes <= room);
+  const int64_t room =
+      limits.shared_bytes + 4 * threads * (register_limit(tiling.warps) - kLeastUnitRegisters);
+  return bytes <= int64_t{kMaxUnrolledFragments} * kFragmentBytes * tiling.warps &&
+         (may_stream || bytes <= room);
 }
 
 std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, Tiling tiling) {
@@ -121,7 +127,8 @@ std::optional<Placed> place_weights(const Task& task, const GpuLimits& limits, T
     working = std::max(working, product_registers(tiling, p));
     unrolled += p.fragments_each * p.slices_each * p.columns_at_once;
   }
-  if (task.cell().count_stages(cells::Exchange::sum) > 0) working = std::max(working, 4 * kPartsAtOnce);
+  if (task.cell().count_stages(cells::Exchange::sum) > 0)
+    working = std::max(working, 4 * kPartsAtOnce);
   int registers = for_units + working;
   // Weights that do not stay in registers need some on their way in.
   if (registers + 8 * fragments > limit) registers += tiling.tier == Tier::grid ? 28 : 20;

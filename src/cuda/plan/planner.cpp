@@ -93,8 +93,8 @@ class Search {
       try_warps(tiling, overlap);
       // A folded input is copied asynchronously, which cannot convert it.
       const bool same_type = tiling.arithmetic != Arithmetic::fma || task_.element_bytes() == 4;
-      if (task_.backward || task_.cell().input_matrix == cells::kNone || !same_type || limits_.architecture < 80 ||
-          task_.input > kWidestFolded) {
+      if (task_.backward || task_.cell().input_matrix == cells::kNone || !same_type ||
+          limits_.architecture < 80 || task_.input > kWidestFolded) {
         continue;
       }
       tiling.input = round_up(task_.input, 4 * vector_values(tiling.arithmetic));

@@ -38,7 +38,8 @@ StagedFile::StagedFile(const std::string& path) : target_(path) {
   if (error) fail_to_write(error);
   target_ = target.string();
   std::random_device random;
-  neighbour_ = (target.parent_path() / fmt::format(".rondo-{:08x}{:08x}.tmp", random(), random())).string();
+  neighbour_ =
+      (target.parent_path() / fmt::format(".rondo-{:08x}{:08x}.tmp", random(), random())).string();
   file_ = system::open_unnamed_file(target.parent_path().string());
   is_unnamed_ = file_ != nullptr;
   if (!is_unnamed_) file_ = system::open_file(neighbour_, "wbx");

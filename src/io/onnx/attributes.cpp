@@ -56,11 +56,14 @@ bool same_name(View a, View b) {
 }
 
 /// The alphas go, in order, to the activations that take one, and so do the betas.
-std::vector<GateFunction> read_functions(const Node& node, const std::vector<View>& names, Allowance& allowance) {
+std::vector<GateFunction> read_functions(const Node& node, const std::vector<View>& names,
+                                         Allowance& allowance) {
   std::vector<GateFunction> functions;
   for (const View name : names) {
-    const auto* const known = std::ranges::find_if(kFunctions, [&](const auto& entry) { return same_name(entry.first, name); });
-    if (known == kFunctions.end()) refuse_layer("it has activation {}, which ONNX does not define", quote(name));
+    const auto* const known = std::ranges::find_if(
+        kFunctions, [&](const auto& entry) { return same_name(entry.first, name); });
+    if (known == kFunctions.end())
+      refuse_layer("it has activation {}, which ONNX does not define", quote(name));
     functions.push_back(known->second);
   }
   const auto hand_out = [&](const char* attribute, float GateFunction::*member, int parameters) {
@@ -85,7 +88,8 @@ void read_activations(const Node& node, Spec& spec, Allowance& allowance) {
   // The RNN's default has two entries whatever the direction, and some exporters spell it out.
   if (node.op == "RNN" && names.size() == 2) names.resize(count);
   if (names.size() != count) {
-    refuse_layer("it has {} activations; {} needs {} in its direction", names.size(), node.op, count);
+    refuse_layer("it has {} activations; {} needs {} in its direction", names.size(), node.op,
+                 count);
   }
   const std::vector<GateFunction> functions = read_functions(node, names, allowance);
   const GateFunction& first = functions.front();

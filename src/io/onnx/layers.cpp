@@ -13,9 +13,24 @@ namespace {
 
 /// The inputs of a quantised LSTM node. A plain one ends after the peepholes, and GRU and RNN nodes
 /// after the state.
-enum Input : uint8_t { kX, kW, kR, kB, kLengths, kState, kCellState, kPeephole, kWScale, kWZero, kRScale, kRZero };
+enum Input : uint8_t {
+  kX,
+  kW,
+  kR,
+  kB,
+  kLengths,
+  kState,
+  kCellState,
+  kPeephole,
+  kWScale,
+  kWZero,
+  kRScale,
+  kRZero
+};
 constexpr std::array<const char*, 12> kInputNames{
-    "X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P", "W_scale", "W_zero_point", "R_scale", "R_zero_point"};
+    "X",         "W",           "R", "B",       "sequence_lens",
+    "initial_h", "initial_c",   "P", "W_scale", "W_zero_point",
+    "R_scale",   "R_zero_point"};
 
 bool is_quantized(const Node& node) { return node.op == "DynamicQuantizeLSTM"; }
 
@@ -45,7 +60,9 @@ class ModelReader {
 
   void read(const Node& node, StoredLayer& layer) {
     read_attributes(node, layer, allowance_);
-    const size_t most = is_quantized(node) ? kRZero + 1 : layer.spec.has_cell_state() ? kPeephole + 1 : kState + 1;
+    const size_t most = is_quantized(node)            ? kRZero + 1
+                        : layer.spec.has_cell_state() ? kPeephole + 1
+                                                      : kState + 1;
     if (node.inputs.size() > most) {
       fail("it has {} inputs; ONNX's {} has at most {}", node.inputs.size(), node.op, most);
     }
@@ -72,8 +89,8 @@ class ModelReader {
   const Tensor* weight(const Node& node, Input input, bool holds_integers = false) {
     const Definition* definition = node.input(input);
     if (definition == nullptr && (input <= kR || input > kPeephole)) {
-fail("it lacks its input {}", kInputNames[input]);
-}
+      fail("it lacks its input {}", kInputNames[input]);
+    }
     if (definition == nullptr) return nullptr;
     if (const Definition* source = weights_.runtime_source(*definition)) {
       refuse_layer(
@@ -87,13 +104,15 @@ fail("it lacks its input {}", kInputNames[input]);
                    kInputNames[input]);
     }
     if (is_floating(value.tensor.dtype()) == holds_integers) {
-      fail("its input {} holds {}", kInputNames[input], holds_integers ? "floating-point numbers; it needs integers" : "integers; it needs floating-point weights");
+      fail("its input {} holds {}", kInputNames[input],
+           holds_integers ? "floating-point numbers; it needs integers"
+                          : "integers; it needs floating-point weights");
     }
     return &value.tensor;
   }
 
-  /// W or R. A quantised node holds them transposed, with a scale and a zero point for each direction
-  /// or for each of its rows.
+  /// W or R. A quantised node holds them transposed, with a scale and a zero point for each
+  /// direction or for each of its rows.
   const Tensor* matrix(const Node& node, Input input) {
     if (!is_quantized(node)) return weight(node, input);
     const Tensor* values = weight(node, input, true);
@@ -103,7 +122,8 @@ fail("it lacks its input {}", kInputNames[input]);
     const Dims shape{values->size(0), values->size(2), values->size(1)};
     const auto by_row = [&](const Tensor& given) {
       if (given.shape() != Dims{shape[0]} && given.shape() != Dims{shape[0], shape[1]}) {
-        fail("a scale or a zero point of its input {} has shape {}; it needs [{}] or [{}, {}]", kInputNames[input], to_string(given.shape()), shape[0], shape[0], shape[1]);
+        fail("a scale or a zero point of its input {} has shape {}; it needs [{}] or [{}, {}]",
+             kInputNames[input], to_string(given.shape()), shape[0], shape[0], shape[1]);
       }
       return given.to(DType::f32).reshape({shape[0], -1, 1});
     };

@@ -44,7 +44,9 @@ def test_outputs_and_every_gradient(kind, precision, device):
     if precision == "tf32" and device == "cpu":
         pytest.skip("only a GPU has TF32")
     given = example(kind)
-    assert_like_loop(*(given if precision == "f32" else clear_of_kinks(kind, *given)), device, precision)
+    assert_like_loop(
+        *(given if precision == "f32" else clear_of_kinks(kind, *given)), device, precision
+    )
 
 
 @each_cell
@@ -90,11 +92,18 @@ def test_explanation(name, words):
 
 @pytest.mark.parametrize(
     ("name", "tier"),
-    [("LayerNormLstm", "cluster"), ("LayerNormGru", "grid"), ("DoneLstm", "stepwise"), ("HardLstm", "tiled")],
+    [
+        ("LayerNormLstm", "cluster"),
+        ("LayerNormGru", "grid"),
+        ("DoneLstm", "stepwise"),
+        ("HardLstm", "tiled"),
+    ],
 )
 def test_kernels_compile_without_a_gpu(name, tier, monkeypatch):
     made = []
-    monkeypatch.setattr(kernel.Kernel, "run", lambda self, *given: made.append((self, *given)) or 1 / 0)
+    monkeypatch.setattr(
+        kernel.Kernel, "run", lambda self, *given: made.append((self, *given)) or 1 / 0
+    )
     cell, state, xs = example(next(kind for kind in PUBLISHED if kind.__name__ == name), hidden=64)
     with pytest.raises(ZeroDivisionError):
         rondo.torch.scan(cell, state, xs)

@@ -16,14 +16,14 @@ from rondo.torch._scan import kernel
 from scan_support import PUBLISHED, Cell, assert_like_loop, compiled, loop
 from support import assert_match, flatten, relative_error, with_gradients
 
-T, B, I, H = 6, 3, 5, 12
+T, B, X, H = 6, 3, 5, 12
 SCALE = 1.0
 
 
 class Changing(nn.Module):
     def __init__(self):
         super().__init__()
-        self.w, self.u = nn.Linear(I, H), nn.Linear(H, H)
+        self.w, self.u = nn.Linear(X, H), nn.Linear(H, H)
         self.function, self.rate, self.repeats, self.options = torch.tanh, 0.5, 1, {"shift": 0.1}
         self.register_buffer("gain", torch.ones(H))
 
@@ -34,7 +34,7 @@ class Changing(nn.Module):
 
 
 def published(name, device="cpu"):
-    cell = next(kind for kind in PUBLISHED if kind.__name__ == name)(I, H).to(device)
+    cell = next(kind for kind in PUBLISHED if kind.__name__ == name)(X, H).to(device)
     return cell, *cell.example(T, B)
 
 
@@ -62,7 +62,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_takes_effect_at_the_next_call(change):
-    cell, h, xs = Changing(), torch.randn(B, H), torch.randn(T, B, I, requires_grad=True)
+    cell, h, xs = Changing(), torch.randn(B, H), torch.randn(T, B, X, requires_grad=True)
     for _ in range(3):
         assert_same_as_loop(cell, h, xs)
         CHANGES[change](cell)
@@ -73,22 +73,37 @@ def test_closures_of_one_function_keep_their_own_tensors():
         return lambda h, x: ((h @ weight + x).tanh(), h)
 
     for _ in range(2):
-        assert_same_as_loop(make(torch.randn(H, H)), torch.randn(B, H), torch.randn(T, B, H, requires_grad=True))
+        assert_same_as_loop(
+            make(torch.randn(H, H)), torch.randn(B, H), torch.randn(T, B, H, requires_grad=True)
+        )
 
 
 def test_new_sizes_and_floats_build_no_new_program():
     cell = Changing()
-    compiled(cell, torch.randn(B, H), torch.randn(T, B, I))
+    compiled(cell, torch.randn(B, H), torch.randn(T, B, X))
     programs = kernel.kernel_of.cache_info().misses
     for steps, batch, rate in [(4, 2, 0.1), (9, 7, 0.2), (1, 12, 1.0), (5, 1, 0.0), (7, 5, 0.7)]:
         cell.rate = rate
-        assert_same_as_loop(cell, torch.randn(batch, H), torch.randn(steps, batch, I, requires_grad=True))
+        assert_same_as_loop(
+            cell, torch.randn(batch, H), torch.randn(steps, batch, X, requires_grad=True)
+        )
     assert kernel.kernel_of.cache_info().misses == programs
 
 
 def test_more_variants_than_dynamo_keeps():
-    cell, h, xs = Changing(), torch.randn(B, H), torch.randn(2, B, I)
-    for function in (torch.sin, torch.cos, torch.erf, torch.relu, torch.atan, F.silu, F.elu, F.gelu, F.mish, F.selu):
+    cell, h, xs = Changing(), torch.randn(B, H), torch.randn(2, B, X)
+    for function in (
+        torch.sin,
+        torch.cos,
+        torch.erf,
+        torch.relu,
+        torch.atan,
+        F.silu,
+        F.elu,
+        F.gelu,
+        F.mish,
+        F.selu,
+    ):
         cell.function = function
         assert_match(compiled(cell, h, xs), loop(cell, h, xs))
 
@@ -99,7 +114,7 @@ UNCOMPILED = {
     "side_effect": (lambda h, x: (seen.append(1) or h + x, h), "(?i)mutat|side.effect"),
     "mean_of_sequences": (lambda h, x: (h - h.mean(0) + x, h), "mean mixes sequences"),
     "swapped_sequences": (lambda h, x: (h.flip(0) + x, h), "flip mixes sequences"),
-    "one_sequence": (lambda h, x: (torch.cat([h[:1], -h[1:2], h[2:]]) + x, h), "cat mixes sequences"),
+    "one_sequence": (lambda h, x: (torch.cat([h[:1], -h[1:2], h[2:]]) + x, h), "cat mixes"),
     "between_sequences": (lambda h, x: ((h @ h.T) @ x / 9, h), "mm has no factor"),
     "operator": (lambda h, x: (h.cumsum(1) / 9 + x, h), "cumsum is not supported"),
     "rounding": (lambda h, x: (h.half().float() + x, h), "converts the state to torch.float16"),
@@ -162,14 +177,14 @@ def test_bad_arguments():
     with pytest.raises(ValueError, match="from 0 to 6"):
         scan(step, h, torch.zeros(T, B), lengths=[1, 2, 7])
     with pytest.raises(RuntimeError, match="must match the size"):
-        scan(lambda h, x: (h + x, h), h, torch.zeros(T, B, I))
+        scan(lambda h, x: (h + x, h), h, torch.zeros(T, B, X))
 
 
 def test_no_steps_and_no_sequences():
     cell, h = Changing(), torch.randn(B, H)
-    final, ys = compiled(cell, h, torch.zeros(0, B, I))
+    final, ys = compiled(cell, h, torch.zeros(0, B, X))
     assert final is h and ys.shape == (0, B, H)
-    assert compiled(cell, h[:0], torch.zeros(T, 0, I))[1].shape == (T, 0, H)
+    assert compiled(cell, h[:0], torch.zeros(T, 0, X))[1].shape == (T, 0, H)
 
 
 def test_nan_stays_in_its_sequence(device):
@@ -187,7 +202,9 @@ def test_names_never_reach_a_program():
     kernels = []
     run = kernel.Kernel.run
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernel.Kernel, "run", lambda self, *it: kernels.append(self) or run(self, *it))
+        patch.setattr(
+            kernel.Kernel, "run", lambda self, *it: kernels.append(self) or run(self, *it)
+        )
         compiled(cell, {name: torch.zeros(B, H)}, torch.zeros(T, B, H))
     assert "evil" not in kernels[0].text
 
@@ -199,7 +216,9 @@ def test_autocast(name, device):
     with torch.autocast(device, torch.bfloat16):
         assert "in bfloat16" in explain(cell, state, xs)
         outputs = compiled(cell, state, xs), loop(cell, state, xs)
-    for ours, plain, wanted in zip(*(with_gradients(it, cell) for it in outputs), exact, strict=True):
+    for ours, plain, wanted in zip(
+        *(with_gradients(it, cell) for it in outputs), exact, strict=True
+    ):
         assert ours.dtype == plain.dtype
         assert relative_error(ours, wanted) < max(1e-2, 2 * relative_error(plain, wanted))
 
@@ -224,7 +243,9 @@ def test_within_a_full_graph(name, device):
         return torch._functorch.aot_autograd.make_boxed_func(module.forward)
 
     backend = torch._dynamo.backends.common.aot_autograd(fw_compiler=record)
-    run = torch.compile(lambda *given, **options: scan(*given, **options), backend=backend, fullgraph=True)
+    run = torch.compile(
+        lambda *given, **options: scan(*given, **options), backend=backend, fullgraph=True
+    )
     for steps in (T, 4, 9):
         lengths = torch.tensor([steps, 1, 3], device=device)
         assert_same_as_loop(cell, state, cell.example(steps, B)[1], run, lengths=lengths)
@@ -233,8 +254,11 @@ def test_within_a_full_graph(name, device):
 
 def test_under_inductor(device):
     torch._dynamo.reset()
-    layer, x = LayerNormGRU(I, H, device=device), torch.randn(T, B, I, device=device)
-    assert_match(with_gradients(torch.compile(layer, fullgraph=True)(x), layer), with_gradients(layer(x), layer))
+    layer, x = LayerNormGRU(X, H, device=device), torch.randn(T, B, X, device=device)
+    assert_match(
+        with_gradients(torch.compile(layer, fullgraph=True)(x), layer),
+        with_gradients(layer(x), layer),
+    )
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
@@ -260,19 +284,21 @@ def test_double_backward(name):
 
 
 def test_vmap_inference_mode_and_export():
-    cell, h, xs = Changing(), torch.randn(B, H), torch.randn(2, T, B, I)
+    cell, h, xs = Changing(), torch.randn(B, H), torch.randn(2, T, B, X)
     expected = torch.stack([loop(cell, h, x)[1] for x in xs])
     assert_match(torch.vmap(lambda x: scan(cell, h, x)[1])(xs), expected)
     with torch.inference_mode():
         assert_match(compiled(cell, h, xs[0].clone())[1], expected[0])
-    layer = LayerNormGRU(I, H)
+    layer = LayerNormGRU(X, H)
     assert_match(torch.export.export(layer, (xs[0],)).module()(xs[1]), layer(xs[1]))
 
 
 def test_distributed_data_parallel(tmp_path):
-    torch.distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    torch.distributed.init_process_group(
+        "gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1
+    )
     try:
-        layer, x = LayerNormLSTM(I, H), torch.randn(T, B, I)
+        layer, x = LayerNormLSTM(X, H), torch.randn(T, B, X)
         expected = torch.autograd.grad(layer(x)[0].sum(), list(layer.parameters()))
         wrapped = nn.parallel.DistributedDataParallel(layer)
         for _ in range(2):
@@ -311,14 +337,19 @@ def normed(product, norm):
 
 
 def documented_lstm(cell, state, x):
-    sums = normed(x @ cell.weight_ih.T, cell.norm_ih) + normed(state[0] @ cell.weight_hh.T, cell.norm_hh)
+    sums = normed(x @ cell.weight_ih.T, cell.norm_ih) + normed(
+        state[0] @ cell.weight_hh.T, cell.norm_hh
+    )
     i, f, g, o = sums.split(H, 1)
     c = f.sigmoid() * state[1] + i.sigmoid() * g.tanh()
     return o.sigmoid() * normed(c, cell.norm_c).tanh(), c
 
 
 def documented_gru(cell, state, x):
-    a, b = normed(x @ cell.weight_ih.T, cell.norm_ih), normed(state[0] @ cell.weight_hh.T, cell.norm_hh)
+    a, b = (
+        normed(x @ cell.weight_ih.T, cell.norm_ih),
+        normed(state[0] @ cell.weight_hh.T, cell.norm_hh),
+    )
     r, z = (a + b)[:, : 2 * H].sigmoid().split(H, 1)
     return ((1 - z) * (a[:, 2 * H :] + r * b[:, 2 * H :]).tanh() + z * state[0],)
 
@@ -333,12 +364,16 @@ def documented_slstm(cell, state, x):
 
 @pytest.mark.parametrize(
     ("kind", "options", "documented"),
-    [(LayerNormLSTM, {}, documented_lstm), (LayerNormGRU, {}, documented_gru), (SLSTM, {"num_heads": 3}, documented_slstm)],
+    [
+        (LayerNormLSTM, {}, documented_lstm),
+        (LayerNormGRU, {}, documented_gru),
+        (SLSTM, {"num_heads": 3}, documented_slstm),
+    ],
 )
 @pytest.mark.filterwarnings("error:rondo.torch.scan")
 def test_ready_made_layers(kind, options, documented, device):
-    layer = kind(I, H, 2, batch_first=True, bidirectional=True, device=device, **options)
-    x, lengths = torch.randn(B, T, I, device=device), [4, T, 1]
+    layer = kind(X, H, 2, batch_first=True, bidirectional=True, device=device, **options)
+    x, lengths = torch.randn(B, T, X, device=device), [4, T, 1]
     expected, finals = x.transpose(0, 1), []
     for pair in (layer.cells[:2], layer.cells[2:]):
         both = []
@@ -354,7 +389,9 @@ def test_ready_made_layers(kind, options, documented, device):
         expected = torch.cat(both, 2)
     output, state = layer(x, lengths=lengths)
     wanted = with_gradients((expected.transpose(0, 1), torch.stack(finals)), layer)
-    for ours, theirs in zip(with_gradients((output, flatten(state)[0]), layer), wanted, strict=True):
+    for ours, theirs in zip(
+        with_gradients((output, flatten(state)[0]), layer), wanted, strict=True
+    ):
         assert relative_error(ours, theirs) < 1e-4
 
     packed, packed_state = layer(pack_padded_sequence(x, lengths, True, enforce_sorted=False))
@@ -365,6 +402,6 @@ def test_ready_made_layers(kind, options, documented, device):
 
 
 def test_a_layer_continues_from_its_state():
-    layer, x = SLSTM(I, H, 2, num_heads=2), torch.randn(T, B, I)
+    layer, x = SLSTM(X, H, 2, num_heads=2), torch.randn(T, B, X)
     assert_match(layer(x[2:], layer(x[:2])[1])[0], layer(x)[0][2:])
     assert_like_loop(layer.cells[0], tuple(torch.zeros(4, B, H)), x * 60)

@@ -1,4 +1,4 @@
-"""`scan` and `explain`. docs/own-cells.md is their manual, and docs/architecture.md has the design."""
+"""`scan` and `explain`. docs/own-cells.md is their manual; docs/architecture.md has the design."""
 
 import functools
 import warnings
@@ -48,7 +48,9 @@ def _owner_of(step: Any) -> Any:
 def _checked(xs: Any, lengths: Any) -> tuple[list[Tensor], Tensor | None]:
     streams = [leaf for leaf in tree.tree_leaves(xs) if leaf is not None]
     if not streams or not all(isinstance(x, Tensor) and x.dim() > 0 for x in streams):
-        raise TypeError("scan: xs must be a tensor with the steps first, or a tuple, list or dict of such")
+        raise TypeError(
+            "scan: xs must be a tensor with the steps first, or a tuple, list or dict of such"
+        )
     if any(x.shape[0] != streams[0].shape[0] for x in streams):
         raise ValueError(f"scan: xs have {[x.shape[0] for x in streams]} steps; all need the same")
     if lengths is None:
@@ -56,8 +58,8 @@ def _checked(xs: Any, lengths: Any) -> tuple[list[Tensor], Tensor | None]:
     lengths = torch.as_tensor(lengths)
     if lengths.is_floating_point() or lengths.dim() != 1 or lengths.shape != streams[0].shape[1:2]:
         raise ValueError(
-            f"scan: lengths is {lengths.dtype} {list(lengths.shape)}; it needs one integer for each "
-            f"sequence of xs, which has shape {list(streams[0].shape)}"
+            f"scan: lengths is {lengths.dtype} {list(lengths.shape)}; it needs one integer for "
+            f"each sequence of xs, which has shape {list(streams[0].shape)}"
         )
     return streams, lengths.long()
 
@@ -66,7 +68,9 @@ def _compiled(step: Any, init: Any, xs: Any, reverse: bool, lengths: Any, retrie
     """Raises `UnsupportedError`, with the kind of the call as a second argument."""
     streams, lengths = _checked(xs, lengths)
     states = [leaf for leaf in tree.tree_leaves(init) if isinstance(leaf, Tensor)]
-    kind = _kind_of(step, (*states, *(x for x in streams if x.dim() != 2)), reverse, lengths is None)
+    kind = _kind_of(
+        step, (*states, *(x for x in streams if x.dim() != 2)), reverse, lengths is None
+    )
     try:
         if streams[0].dim() < 2:
             raise UnsupportedError("the first tensor of xs has no axis for the batch")
@@ -80,7 +84,9 @@ def _compiled(step: Any, init: Any, xs: Any, reverse: bool, lengths: Any, retrie
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _scan_eagerly(step: Any, init: Any, xs: Any, reverse: bool, lengths: Any, fallback: bool) -> Any:
+def _scan_eagerly(
+    step: Any, init: Any, xs: Any, reverse: bool, lengths: Any, fallback: bool
+) -> Any:
     streams, lengths = _checked(xs, lengths)
     if lengths is not None and lengths.is_cpu and lengths.numel() and _context.is_eager():
         shortest, longest = map(int, lengths.aminmax())
@@ -116,9 +122,9 @@ def scan(
     """Runs `state, y = step(state, x)` over the steps of `xs`, as one compiled loop.
 
     Returns the final state and the stacked ys. The state, `xs` and y are each a tensor, or a tuple,
-    list or dict of them; `xs` has the steps first, then the batch. Past its length, a sequence keeps
-    its state and its y is zero. A step that cannot be compiled runs as a plain loop with a warning,
-    or without `fallback` raises `rondo.Error`.
+    list or dict of them; `xs` has the steps first, then the batch. Past its length, a sequence
+    keeps its state and its y is zero. A step that cannot be compiled runs as a plain loop with a
+    warning, or without `fallback` raises `rondo.Error`.
     """
     if torch.compiler.is_compiling():
         if _context.is_exporting() or _context.is_transformed():

@@ -64,7 +64,7 @@ class Assembly:
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
-        """`values` are all that the results need, in order. `new_states` has the old ones as keys."""
+        """`values` are all that the results need, in order. The old states key `new_states`."""
         self._dtype, self._device, self._heads = dtype, device, count_heads(values)
         self._leaves: dict[Value, tuple[str, int, int]] = {}  # The op, the index and the gate.
         self.recipes: list[Recipe] = []
@@ -151,7 +151,9 @@ class Assembly:
         reads = None
         if within_head > 1:
             own = np.concatenate([it.of_unit for it in groups]) % within_head
-            reads = OnDevice(torch.from_numpy(own[:, None, None] == np.arange(within_head)[:, None]))
+            reads = OnDevice(
+                torch.from_numpy(own[:, None, None] == np.arange(within_head)[:, None])
+            )
 
         def recipe(known: Known, steps: int) -> Tensor:
             rows = [piece(known, steps) for piece in pieces]
@@ -189,7 +191,9 @@ class Assembly:
 
         def add(op: str, like: Value, operands: Sequence[int], *details: Any) -> int:
             fields = (*details, *(0, 0, 0.0)[len(details) :])
-            instructions.append((op, widths.index(like.units), [*operands, -1, -1, -1][:3], *fields))
+            instructions.append(
+                (op, widths.index(like.units), [*operands, -1, -1, -1][:3], *fields)
+            )
             return len(instructions) - 1
 
         for value in values:

@@ -17,7 +17,6 @@ from rondo.torch._scan.graph import UnsupportedError
 from rondo.torch._scan.runner import all_steps
 from rondo.torch._scan.trace import users_line
 
-
 # By default, Dynamo does not notice a hook that is added later.
 _guard_hooks = torch._dynamo.config._make_closure_patcher(skip_nnmodule_hook_guards=False)  # type: ignore[attr-defined]
 
@@ -76,10 +75,14 @@ def traced(step: Any, init: Any, xs: Any, lengths: Any, reverse: bool, on_failur
             fault = "it draws from Python's random numbers"
         if any(leaf is not None and not isinstance(leaf, Tensor) for leaf in (*states, *new, *ys)):
             fault = "a state or a y holds something other than tensors"
-        if [it is None for it in new] != [it is None for it in states] or _keys(state) != _keys(init):
+        if [it is None for it in new] != [it is None for it in states] or _keys(state) != _keys(
+            init
+        ):
             fault = "it returns a state of another structure than it was given"
         first = _tensors(streams)[0]
-        results = markers.leave(_tensors(new), _tensors(ys), first, lengths, reverse, on_failure, fault)
+        results = markers.leave(
+            _tensors(new), _tensors(ys), first, lengths, reverse, on_failure, fault
+        )
         return (
             _with_tensors(new, structure, results[: len(_tensors(new))]),
             _with_tensors(ys, y_structure, results[len(_tensors(new)) :]),
@@ -108,7 +111,7 @@ def _run(module: fx.GraphModule, *arguments: Any) -> Any:
     return all_steps(module)(*arguments)
 
 
-def kind_of(step: Any, depth: int = 2) -> Hashable:
+def kind_of(step: Any, depth: int = 2) -> Any:
     """Steps of different kinds seldom share a graph."""
     if isinstance(step, functools.partial):
         return kind_of(step.func, depth)
@@ -125,7 +128,7 @@ def _is_set(cell: types.CellType) -> bool:
 
 
 class Capture:
-    """Dynamo keeps a few graphs for each code object, so each kind of call gets a copy of `traced`."""
+    """Dynamo keeps a few graphs for each code object, so each kind of call copies `traced`."""
 
     def __init__(self) -> None:
         self._start_again()
@@ -155,6 +158,8 @@ class UntraceableError(UnsupportedError):
 def _reason(error: BaseException) -> str:
     frames = [(it.filename, it.lineno) for it in getattr(error, "real_stack", None) or ()]
     lines = [line.strip() for line in str(error).splitlines()]
-    details = [line.split(":", 1)[1] for line in lines if line.startswith("Developer debug context")]
+    details = [
+        line.split(":", 1)[1] for line in lines if line.startswith("Developer debug context")
+    ]
     why = f"{lines[0]}:{details[0][:200]}" if details and details[0] else lines[0]
     return f"{why} ({users_line(frames)})" if users_line(frames) else why

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import Tensor
 
 Table = dict[str, Callable[..., Any]]
@@ -73,8 +73,8 @@ ALWAYS: Table = {
 
 def _normalised(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     wide = x.float()
-    mean = wide.mean(dims, keepdim=True)
-    scale = torch.rsqrt(wide.var(dims, correction=0, keepdim=True) + eps)
+    mean = wide.mean(list(dims), keepdim=True)
+    scale = torch.rsqrt(wide.var(list(dims), correction=0, keepdim=True) + eps)
     return (wide - mean) * scale, mean, scale
 
 
@@ -189,8 +189,8 @@ def _gru_cell(x: Tensor, h: Tensor, *weights: Any) -> Tensor:
 
 
 def _products(x: Tensor, h: Tensor, *weights: Any) -> tuple[Tensor, Tensor]:
-    weight_ih, weight_hh, bias_ih, bias_hh = (*weights, None, None)[:4]
-    return F.linear(x, weight_ih, bias_ih), F.linear(h, weight_hh, bias_hh)
+    """The weights are both matrices, and then the biases that there are."""
+    return F.linear(x, *weights[0::2]), F.linear(h, *weights[1::2])
 
 
 # PyTorch runs these in a different way on each device, and `enable` replaces them.

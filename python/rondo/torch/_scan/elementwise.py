@@ -15,7 +15,8 @@ def _of(op: str) -> Callable[..., Value]:
     return lambda x, *others: x.apply(op, *others)
 
 
-exp, expm1, log, log1p, tanh, sigmoid = map(_of, "exp expm1 log log1p tanh sigmoid".split())
+exp, expm1, log, log1p = map(_of, ["exp", "expm1", "log", "log1p"])
+tanh, sigmoid = map(_of, ["tanh", "sigmoid"])
 sqrt, floor, equal, detach = map(_of, ("sqrt", "floor", "equal", "detach"))
 
 
@@ -31,7 +32,7 @@ def _sign(x: Value) -> Value:
     return (x > 0) - (x < 0)
 
 
-def _clamp(x: Value, min: Value | None = None, max: Value | None = None) -> Value:  # noqa: A002
+def _clamp(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
     if min is not None:
         x = (x < min).select(min, x)
     return x if max is None else (x > max).select(max, x)
@@ -128,8 +129,9 @@ def _just_one(a: Value, b: Value) -> Value:
 
 
 OPERATORS: dict[str, Callable[..., Value]] = {
-    **{name: _of(name) for name in "abs minimum maximum floor sqrt rsqrt sigmoid tanh".split()},
-    **{name: _of(name) for name in "exp expm1 log log1p erf sin cos asin atan detach".split()},
+    **{name: _of(name) for name in ["abs", "minimum", "maximum", "floor", "sqrt", "rsqrt"]},
+    **{name: _of(name) for name in ["sigmoid", "tanh", "exp", "expm1", "log", "log1p"]},
+    **{name: _of(name) for name in ["erf", "sin", "cos", "asin", "atan", "detach"]},
     "add": lambda a, b, alpha=1: a + b * alpha,
     "sub": lambda a, b, alpha=1: a - b * alpha,
     "rsub": lambda a, b, alpha=1: b - a * alpha,

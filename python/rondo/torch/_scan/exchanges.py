@@ -203,4 +203,6 @@ def _outer_product(x: Part, gate: Part, groups: Groups) -> Node:
 
     shape = x.places.count, len(gate.places)
     learns = x.node.needs_gradient or gate.node.needs_gradient
-    return Node(multiply, (x.node, gate.node), shape, x.node.dtype, x.node.role, learns, name="a product")
+    return Node(
+        multiply, (x.node, gate.node), shape, x.node.dtype, x.node.role, learns, name="a product"
+    )

@@ -30,7 +30,13 @@ def is_unit_wise(node: Node) -> bool:
 
 
 class Lowering:
-    def __init__(self, batch: int, rounds_freely: bool, choices: exchanges.Choices, cuts: dict[Node, Integers]) -> None:
+    def __init__(
+        self,
+        batch: int,
+        rounds_freely: bool,
+        choices: exchanges.Choices,
+        cuts: dict[Node, Integers],
+    ) -> None:
         """With `rounds_freely`, casts to 16 bits are the caller's precision, not the cell's wish.
 
         `cuts` labels each element of some states. No vector may then reach across two labels.
@@ -180,5 +186,3 @@ class Lowering:
             raise gradient.refusal("in a custom backward does not work unit by unit")
         share = self._share(gradient.args[0], shape, places)
         return elementwise.OPERATORS[gradient.name](share, *gradient.args[1:]) if scales else share
-
-

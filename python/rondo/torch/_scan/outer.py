@@ -1,5 +1,6 @@
-"""Runs the parts of a step that lie outside the loop, on PyTorch's operators, for all steps at once."""
+"""Runs the parts of a step that lie outside the loop, in PyTorch, for all steps at once."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
@@ -32,7 +33,9 @@ def _compute(nodes: Sequence[Node], known: Known) -> None:
             known[node] = known[node.args[0]].reshape(node.shape)
         else:
             assert node.op is not None
-            known[node] = node.op(*filled(node.args), **{k: filled(v) for k, v in node.kwargs.items()})
+            known[node] = node.op(
+                *filled(node.args), **{k: filled(v) for k, v in node.kwargs.items()}
+            )
 
 
 def _backward_nodes(custom: CustomGradient) -> list[Node]:
@@ -77,7 +80,7 @@ def needed_for(results: Collection[Node], stops: Callable[[Node], bool]) -> list
 
 
 class Outer:
-    """Computes `results` from `given`. Tensors that are not fixed have the steps as a first axis."""
+    """Computes `results` from `given`. Tensors that are not fixed have the steps first."""
 
     def __init__(self, results: Collection[Node], given: Collection[Node]) -> None:
         self.nodes = [node for node in needed_for(results, given.__contains__) if node not in given]
@@ -120,14 +123,16 @@ def _as_view(axes: list[tuple[int, int]], start: int, size: int) -> Callable[...
     """Picks such a view from flat tensors of `size` elements, by operators that autograd knows."""
     moving = sorted((i for i, (_, stride) in enumerate(axes) if stride), key=lambda i: -axes[i][1])
     pitches = [size, *(axes[i][1] for i in moving), 1]
-    if any(inner <= 0 or outer % inner for outer, inner in zip(pitches, pitches[1:], strict=False)):
+    if any(inner <= 0 or outer % inner for outer, inner in itertools.pairwise(pitches)):
         return None
-    nested = [outer // inner for outer, inner in zip(pitches, pitches[1:], strict=False)]
+    nested = [outer // inner for outer, inner in itertools.pairwise(pitches)]
     starts = [int(index) for index in np.unravel_index(start, nested)]
     counts = [*(axes[i][0] for i in moving), 1]
     if any(first + count > room for first, count, room in zip(starts, counts, nested, strict=True)):
         return None
-    slices = [slice(first, first + count) for first, count in zip(starts, counts, strict=True)]
+    slices: list[Any] = [
+        slice(first, first + count) for first, count in zip(starts, counts, strict=True)
+    ]
     order = [int(axis) for axis in np.argsort(moving)]
 
     def view(tensor: Tensor, lead: list[int]) -> Tensor:
@@ -172,7 +177,7 @@ def taken(node: Node, places: Places, units_first: bool = False) -> Callable[[Te
 
 
 class OnDevice:
-    """A small tensor of the plan's own. It is copied once, since a CUDA graph cannot hold a copy."""
+    """A small tensor of the plan's own. It is copied once, as a CUDA graph cannot hold a copy."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._copies = {tensor.device: tensor}

@@ -29,7 +29,9 @@ _MOST_STATES = 8
 
 class _ReadAsOneError(UnsupportedError):
     def __init__(self, new_state: Node, cuts: dict[Node, Integers]) -> None:
-        super().__init__(*new_state.refusal("makes a state in pieces that the step then mixes").args)
+        super().__init__(
+            *new_state.refusal("makes a state in pieces that the step then mixes").args
+        )
         self.cuts = cuts
 
 
@@ -44,13 +46,19 @@ class _Core:
             if old.shape != new.shape:
                 shapes = f"{list(old.shape)} into one of {list(new.shape)}"
                 raise new.refusal(f"turns a state of shape {shapes}")
-            whole = [at for part, _ in lowering.pieces(new) for at, _ in lowering.exchanges.split(old, part)]
+            whole = [
+                at
+                for part, _ in lowering.pieces(new)
+                for at, _ in lowering.exchanges.split(old, part)
+            ]
             pieces = [(at, lowering.value(old, at), lowering.value(new, at)) for at in whole]
             self.new_states |= {state: value for _, state, value in pieces}
             self.finals.append([(places, state) for places, state, _ in pieces])
         self.outputs = {it: node.dtype for node, parts in self.leaving.items() for _, it in parts}
         # A step may also read a state in pieces other than those in which it writes it.
-        while missing := [it for it in self._needed() if it.op == "state" and it not in self.new_states]:
+        while missing := [
+            it for it in self._needed() if it.op == "state" and it not in self.new_states
+        ]:
             part = missing[0].part
             assert part is not None
             if part.node.role is Role.FIXED:
@@ -105,7 +113,9 @@ class _Core:
 
 def _leaving(step: Step, takes_more: bool) -> list[Node]:
     """What the loop must write out. With `takes_more` it also computes a y that is unit-wise."""
-    inside = {node for node in ancestors([*step.states, *step.new_states]) if node.role is Role.STATE}
+    inside = {
+        node for node in ancestors([*step.states, *step.new_states]) if node.role is Role.STATE
+    }
     for node in ancestors(step.ys) if takes_more else ():
         sources = [source for source in node.sources if source.role is Role.STATE]
         if sources and is_unit_wise(node) and inside.issuperset(sources):
@@ -116,7 +126,9 @@ def _leaving(step: Step, takes_more: bool) -> list[Node]:
 def _loop_type(step: Step) -> torch.dtype:
     """That of the products, which autocast may have narrowed; without any, that of the states."""
     nodes = [node for node in ancestors(step.new_states) if node.role is Role.STATE]
-    wide = next((node for node in nodes if node.dtype.is_complex or node.dtype is torch.float64), None)
+    wide = next(
+        (node for node in nodes if node.dtype.is_complex or node.dtype is torch.float64), None
+    )
     if wide is not None:
         raise wide.refusal(f"has the type {wide.dtype}")
     typical = [node for node in nodes if node.name in exchanges.PRODUCTS] or step.states
@@ -138,7 +150,9 @@ def _gatherer(node: Node, pieces: Sequence[tuple[Places, int]]) -> Callable[[Any
             tensor = tensor.index_select(-1, reorder.beside(tensor))
         if len(rest) != 1 or axis != 0:
             lead = tensor.dim() - 2
-            tensor = tensor.reshape(*tensor.shape[:-1], *rest).movedim(lead, lead + axis).contiguous()
+            tensor = (
+                tensor.reshape(*tensor.shape[:-1], *rest).movedim(lead, lead + axis).contiguous()
+            )
         return tensor if tensor.dtype is node.dtype else tensor.to(node.dtype)
 
     return gather
@@ -239,4 +253,8 @@ class Plan:
         if lengths is not None:
             return where_running(is_running(lengths, steps, y.device), y, None)  # type: ignore[no-any-return]
         # Like the loop's, it never shares memory with an input.
-        return y.clone(memory_format=torch.contiguous_format) if node.role < Role.STATE else y.contiguous()
+        return (
+            y.clone(memory_format=torch.contiguous_format)
+            if node.role < Role.STATE
+            else y.contiguous()
+        )

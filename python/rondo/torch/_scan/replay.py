@@ -1,4 +1,4 @@
-"""Runs a program's loop again on PyTorch's operators, whose gradients can be differentiated in turn."""
+"""Runs a program's loop again on PyTorch's operators, whose gradients have gradients too."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

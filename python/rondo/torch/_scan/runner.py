@@ -115,7 +115,10 @@ class Runner:
             results = plan.run(known, self._reverse, lengths)
         if _context.is_observed():
             # Dynamo has promised its graph results that share no memory.
-            results = [it.clone() if any(it is other for other in results[:i]) else it for i, it in enumerate(results)]
+            results = [
+                it.clone() if any(it is other for other in results[:i]) else it
+                for i, it in enumerate(results)
+            ]
         return tuple(results[index] for index in self._results)
 
 

@@ -146,7 +146,7 @@ class _Tracer(fx.Interpreter):
             return
         for other in self.env.values():
             learns = isinstance(other, Tensor) and other.requires_grad
-            if learns and torch._C._is_alias_of(other, updated):
+            if learns and torch._C._is_alias_of(other, updated):  # type: ignore[attr-defined]
                 why = f"it changes a tensor where autograd cannot see ({self.recorder.place})"
                 raise UnsupportedError(why)
 
@@ -198,7 +198,9 @@ class _Tracer(fx.Interpreter):
         learned = [i for i, t in enumerate(results) if isinstance(t, Tensor) and t.requires_grad]
         if len(learned) > 1:
             # Dynamo may add the function's temporaries to its results.
-            learned = [it.args[1] for it in self.current.users if it.users and it.args[1] in learned]
+            learned = [
+                it.args[1] for it in self.current.users if it.users and it.args[1] in learned
+            ]
         if len(learned) > 1:
             why = f"a custom autograd function has several results ({self.recorder.place})"
             raise UnsupportedError(why)

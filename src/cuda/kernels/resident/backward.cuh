@@ -22,12 +22,14 @@ struct BackwardExchange : Absent {
   __forceinline__ void meet() const {}
   __forceinline__ void run(int /*step*/) const {}
   __forceinline__ void wait(int /*step*/) const {}
-  __forceinline__ void total(int /*step*/, int /*item*/, float (&/*totals*/)[cells::kMaxSums]) const {}
+  __forceinline__ void total(int /*step*/, int /*item*/,
+                             float (&/*totals*/)[cells::kMaxSums]) const {}
 };
 
 template <class K, int kStage>
 struct BackwardExchange<K, kStage, cells::Exchange::sum> : UnitSums<K, kStage> {
-  __forceinline__ BackwardExchange(const Segment<K>& /*segment*/, Group<K>& group, const ThreadMap<K>& thread)
+  __forceinline__ BackwardExchange(const Segment<K>& /*segment*/, Group<K>& group,
+                                   const ThreadMap<K>& thread)
       : UnitSums<K, kStage>(group, thread) {}
 
   __forceinline__ void feed(int /*step*/, int /*item*/, int /*index*/, float /*value*/) const {}
@@ -48,7 +50,7 @@ struct BackwardExchange<K, kStage, cells::Exchange::product> {
   char* gate_at[kGates];
 
   __forceinline__ BackwardExchange(const Segment<K>& segment, Group<K>& group,
-                                const ThreadMap<K>& thread)
+                                   const ThreadMap<K>& thread)
       : product(stage_shard<K, kStage>(segment, thread.rank())),
         reduction(group),
         items(thread.items_passed(P.gate_units)) {
@@ -117,11 +119,13 @@ __forceinline__ void backward_segment(const Arguments& arguments) {
       if constexpr (kStage == kLast) inputs.start_step(step);
       float dreceived[kItems][cells::kMaxGates];
       thread.for_each_item([&](int item) {
-        unit.template differentiate<kStage>(carried[item], values[item], inputs[item], [&](int index) { return dsent[item][index]; },
-                                            thread.sequence(item));
+        unit.template differentiate<kStage>(
+            carried[item], values[item], inputs[item],
+            [&](int index) { return dsent[item][index]; }, thread.sequence(item));
         reset[item] = inputs[item].reset();
-        Unit::template for_each_dreceived<kStage>(
-            values[item], [&](int index, float value) { stage.feed(step, item, index, dreceived[item][index] = value); });
+        Unit::template for_each_dreceived<kStage>(values[item], [&](int index, float value) {
+          stage.feed(step, item, index, dreceived[item][index] = value);
+        });
         if (!ThreadMap<K>::kDefersStores) record(item);
       });
       stage.send(step, [&](int item, int index) { return dreceived[item][index]; });

@@ -35,7 +35,8 @@ struct ForwardExchange<K, kStage, cells::Exchange::product> {
   Broadcast<K, kStage> operand;
   LocalSums<K, kStage> sums;
 
-  __forceinline__ ForwardExchange(const Segment<K>& segment, Group<K>& group, const ThreadMap<K>& thread)
+  __forceinline__ ForwardExchange(const Segment<K>& segment, Group<K>& group,
+                                  const ThreadMap<K>& thread)
       : product(stage_shard<K, kStage>(segment, thread.rank())), operand(group, thread) {}
 
   template <class Operands, class Values>
@@ -56,7 +57,8 @@ template <class K, int kStage>
 struct ForwardExchange<K, kStage, cells::Exchange::sum> {
   UnitSums<K, kStage> sums;
 
-  __forceinline__ ForwardExchange(const Segment<K>& /*segment*/, Group<K>& group, const ThreadMap<K>& thread)
+  __forceinline__ ForwardExchange(const Segment<K>& /*segment*/, Group<K>& group,
+                                  const ThreadMap<K>& thread)
       : sums(group, thread) {}
 
   template <class Operands, class Values>
@@ -133,14 +135,13 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
       if constexpr (ThreadMap<K>::kDefersStores) thread.for_each_item(record);
       if constexpr (kStage == kLast) unit.advance_writes(), inputs.pop(step);
     };
-    constexpr bool kMeetsAgain = K::kTier == Tier::block ? K::kCell.has_exchange() : K::kTier == Tier::grid && kMultiplies;
+    constexpr bool kMeetsAgain =
+        K::kTier == Tier::block ? K::kCell.has_exchange() : K::kTier == Tier::grid && kMultiplies;
     thread.if_has_units([&] {
       float results[kItems];
       thread.for_each_item([&](int item) {
         results[item] = unit.template finish<kStage>(
-            carried[item], values[item], inputs[item],
-            stage.received(step, item),
-            [&](int gate) {
+            carried[item], values[item], inputs[item], stage.received(step, item), [&](int gate) {
               return kFolded ? input.total(step, item, gate)
                              : decode<typename K::Element>(inputs[item].projected[gate]);
             });

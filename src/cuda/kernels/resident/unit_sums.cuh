@@ -193,7 +193,8 @@ class UnitSums {
     const char* from = from_ + slot_bytes(step) + offset_of(item * G.side_by_side, 0);
     const auto address = [&](int j) { return from + offset_of(0, (first + j) * S.readers); };
     const auto exists = [&](int j) {
-      return item < items_ && ((first + j + 1) * S.readers <= S.parts || part_read(first + j) < S.parts);
+      return item < items_ &&
+             ((first + j + 1) * S.readers <= S.parts || part_read(first + j) < S.parts);
     };
     if constexpr (K::kTier == Tier::grid) {
       group_.template poll<false>(vectors, step, address, exists);
@@ -214,9 +215,9 @@ class UnitSums {
   unsigned at_, peers_[kPeersEach];
 };
 
-// Whether a stage that multiplies nothing must still begin with a barrier. Warps of one width run in
-// step through their exchanges. Idle warps of a cluster need one barrier a step, or they could miss
-// a phase.
+// Whether a stage that multiplies nothing must still begin with a barrier. Warps of one width run
+// in step through their exchanges. Idle warps of a cluster need one barrier a step, or they could
+// miss a phase.
 template <class K>
 constexpr bool needs_barrier(int stage) {
   for (const cells::Stage& other : K::kCell.stages) {

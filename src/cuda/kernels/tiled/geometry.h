@@ -42,8 +42,8 @@ constexpr bool suits_tiled_tier(const cells::Declaration& cell) {
   for (int i = shared_gates(cell); i < stage.received.size; ++i) {
     if (stage.received[i] < cell.projected_gates()) return false;
   }
-  return runs <= kTiledOperands &&
-         cell.input_matrix != cells::kNone && view_slots(cell).count <= kTiledViews;
+  return runs <= kTiledOperands && cell.input_matrix != cells::kNone &&
+         view_slots(cell).count <= kTiledViews;
 }
 
 struct TiledOperand {

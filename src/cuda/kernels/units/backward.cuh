@@ -88,8 +88,7 @@ class BackwardUnit : public UnitBase<K> {
                                      const Dsent& dsent, Sequence s) {
     constexpr int kWidth = kCell.stages[kStage].width;
     Base::set_constants_and_inputs(unit, inputs);
-    for_each_index<kTaped>(
-        [&]<int kI>() { unit.saved[kI] = decode<Element>(inputs.saved[kI]); });
+    for_each_index<kTaped>([&]<int kI>() { unit.saved[kI] = decode<Element>(inputs.saved[kI]); });
     for_each_index<kCell.states.size>([&]<int kI>() { unit.dstate[kI] = carried.state[kI]; });
     // Adding minus zero changes no value, so the compiler leaves that sum out.
     for_each_index<kCell.outputs.size>([&]<int kI>() {
@@ -97,9 +96,8 @@ class BackwardUnit : public UnitBase<K> {
                          : kI < kOutputs ? Any::value(segment_.output(kI), inputs.doutput[kI])
                                          : -0.F;
     });
-    for_each_index<kCell.operands(kStage + 1)>([&]<int kI>() {
-      unit.dsent[kI] = Base::template masked<kStage + 1>(carried, dsent(kI));
-    });
+    for_each_index<kCell.operands(kStage + 1)>(
+        [&]<int kI>() { unit.dsent[kI] = Base::template masked<kStage + 1>(carried, dsent(kI)); });
 
     K::Cell::template backward<typename Base::CellMath, kStage>(unit);
 

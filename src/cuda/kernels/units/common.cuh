@@ -125,9 +125,9 @@ class UnitBase {
     for_each_index<kCell.inputs.size>([&]<int kI>() {
       constexpr cells::Input kInput = kCell.inputs[kI];
       if constexpr (!K::kTiling.backward || kInput.is_read_in_backward) {
-      inputs.input[kI] = Any::fetch(segment_.input(kI), read_step_, s.index,
-                                    kInput.per_unit ? place_.index[kInput.width] : 0,
-                                    s.present && (!kInput.per_unit || place_.has[kInput.width]));
+        inputs.input[kI] = Any::fetch(segment_.input(kI), read_step_, s.index,
+                                      kInput.per_unit ? place_.index[kInput.width] : 0,
+                                      s.present && (!kInput.per_unit || place_.has[kInput.width]));
       }
     });
   }
@@ -142,7 +142,8 @@ class UnitBase {
   }
   template <int kWidth>
   __forceinline__ void warm_either(const View& view, int steps_ahead, Sequence s) const {
-    const long long element = (read_step_ + steps_ahead) * view.step + s.index * view.sequence + place_.index[kWidth] * view.unit;
+    const long long element = (read_step_ + steps_ahead) * view.step + s.index * view.sequence +
+                              place_.index[kWidth] * view.unit;
     prefetch(static_cast<const char*>(view.data) + element * (Any::is_wide(view) ? 4 : 2),
              s.present && place_.has[kWidth] && view.data != nullptr);
   }

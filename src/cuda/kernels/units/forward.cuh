@@ -77,8 +77,8 @@ class ForwardUnit : public UnitBase<K> {
     return place_.has[kWidth] ? Base::template masked<0>(carried, carried.state[0]) : 0;
   }
 
-  // Runs a stage, and returns the operand of the next one's product. `received(i)` is the stage's `i`th product,
-  // and `projected(gate)` is the input's.
+  // Runs a stage, and returns the operand of the next one's product. `received(i)` is the stage's
+  // `i`th product, and `projected(gate)` is the input's.
   template <int kStage, class Received, class Projected>
   __forceinline__ float finish(Carried& carried, Values& values, const Inputs& inputs,
                                const Received& received, const Projected& projected) const {
@@ -132,7 +132,8 @@ class ForwardUnit : public UnitBase<K> {
                      shown(values.first_operand), s.present && place_.has[kStateWidth]);
       }
       for_each_index<kCell.saved.size>([&]<int kI>() {
-        if constexpr (kCell.saved[kI].stage == kStage && kCell.saved[kI].is_taped && !kCell.saved[kI].is_operand) {
+        if constexpr (kCell.saved[kI].stage == kStage && kCell.saved[kI].is_taped &&
+                      !kCell.saved[kI].is_operand) {
           store_global(tape + Base::template to_unit<kWidth, kRow.saved[kI]>(),
                        values.unit.saved[kI], wanted);
         }
