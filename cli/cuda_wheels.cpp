@@ -5,13 +5,14 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/path.h"
 #include "base/system.h"
 
 namespace rondo::cli {
 
 std::vector<std::string> cuda_wheel_folders() {
   std::vector<std::string> environments{
-      std::filesystem::path(system::program_path()).parent_path().parent_path()};
+      path_of(system::program_path()).parent_path().parent_path()};
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const char* folder = std::getenv(variable)) environments.emplace_back(folder);
   }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "base/path.h"
 #include "base/text.h"
 #include "console.h"
 #include "json.h"
@@ -89,7 +90,7 @@ Tensor read_array(const std::string& path) {
 
 void refuse_overwrite(const std::string& output, const std::string& model) {
   std::error_code absent;
-  if (std::filesystem::equivalent(output, model, absent)) {
+  if (std::filesystem::equivalent(path_of(output), path_of(model), absent)) {
     throw Error("\"" + output + "\" is the model itself; the output needs a file of its own");
   }
 }

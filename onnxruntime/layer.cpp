@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "base/per_thread.h"
 #include "node.h"
 #include "pool.h"
 
@@ -12,7 +13,10 @@ namespace {
 
 // Every node that a thread runs uses the same scratch memory, which so stays in its cache.
 const Tensor& thread_scratch(int64_t bytes) {
-  thread_local Tensor scratch;
+  struct Scratch {
+    Tensor memory;
+  };
+  Tensor& scratch = per_thread<Scratch>().memory;
   if (!scratch || scratch.bytes() < bytes) scratch = Tensor::empty({bytes}, DType::u8);
   return scratch;
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "api/call.h"
+#include "base/per_thread.h"
 
 namespace rondo {
 namespace {
@@ -68,10 +69,7 @@ bool same_choice(const PlanChoice& a, const PlanChoice& b) {
 
 // The most recently used entry comes first. Each thread has its own list, so that calls never wait
 // for each other, and a forked child cannot inherit a held lock.
-std::vector<std::unique_ptr<Entry>>& recent_entries() {
-  thread_local std::vector<std::unique_ptr<Entry>> entries;
-  return entries;
-}
+using RecentEntries = std::vector<std::unique_ptr<Entry>>;
 
 template <class Arguments>
 std::shared_ptr<const PassPlan> look_up(const Problem& problem, const PlanChoice& choice,
@@ -79,7 +77,7 @@ std::shared_ptr<const PassPlan> look_up(const Problem& problem, const PlanChoice
   const Backend backend = backend_for(problem.device);
   const int64_t revision = backend.recurrence.revision();
   Layouts layouts(arguments);
-  std::vector<std::unique_ptr<Entry>>& entries = recent_entries();
+  auto& entries = per_thread<RecentEntries>();
   auto found = std::ranges::find_if(entries, [&](const std::unique_ptr<Entry>& entry) {
     return entry->plan->problem == problem && entry->revision == revision &&
            entry->layouts == layouts && same_choice(entry->choice, choice);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "io/bytes/file_limits.h"
 
@@ -108,9 +109,9 @@ Safetensors open_checkpoint(const Source& source) {
   }
   Safetensors file(source);
   if (source.path().empty()) return file;
-  const std::string name = fs::path(source.path()).filename().string();
+  const std::string name = path_of(source.path()).filename().string();
   const bool numbered = is_numbered_as_shard(name);
-  for (const fs::path& path : possible_indices(source.path(), numbered)) {
+  for (const fs::path& path : possible_indices(path_of(source.path()), numbered)) {
     Index index;
     try {
       if (const Source beside(path.string()); looks_like_index(beside)) index = read_index(beside);

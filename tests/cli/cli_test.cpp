@@ -112,6 +112,9 @@ TEST_P(Cli, BenchListsItsRows) {
 
 TEST_P(Cli, PlansForThisDeviceAndForAnAbsentCard) {
   EXPECT_GT(json("plan --suite suite.csv --match second")[0]["plans"].size(), 1);
+  if (why_unavailable(Device::cuda()).find("RONDO_CPU_ONLY") != std::string::npos) {
+    GTEST_SKIP() << "this build has no planner for cards";
+  }
   const nlohmann::json plans =
       json("plan --gpu a100 --top 2 --alg=VANILLA_LSTM t100mb8sic256", false)[0]["plans"];
   ASSERT_EQ(plans.size(), 2);

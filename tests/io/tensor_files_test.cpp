@@ -335,9 +335,9 @@ TEST(Save, ALayerLiesBesideOtherTensors) {
   write_safetensors("a", file);
   expect_same(read_layer("a"), layer);
 
-  file.metadata["rondo.format"] = "2";
+  file.metadata["rondo.format"] = "3";
   write_safetensors("a", file);
-  RONDO_EXPECT_ERROR(load("a"), "format version \"2\"");
+  RONDO_EXPECT_ERROR(load("a"), "format version \"3\"");
   // Without its description it must not pass for PyTorch's GRU.
   file.metadata.clear();
   write_safetensors("a", file);
@@ -425,7 +425,8 @@ TEST_F(Shards, AnyShardOrTheIndexGivesTheWholeStack) {
 
 TEST_F(Shards, APartOfAStackNeverRuns) {
   write("m.index.json", numbered_);
-  fs::copy(numbered_[0], numbered_[1], fs::copy_options::overwrite_existing);
+  fs::remove(numbered_[1]);
+  fs::copy(numbered_[0], numbered_[1]);
   RONDO_EXPECT_ERROR(load(numbered_[0]), "which lacks it");
   fs::remove(numbered_[1]);
   RONDO_EXPECT_ERROR(load(numbered_[0]), numbered_[1]);

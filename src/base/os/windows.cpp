@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/path.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -104,7 +105,7 @@ std::FILE* open_file(const std::string& path, const char* mode) {
   // Older C libraries of Windows refuse "x", which asks for a file that is new.
   std::wstring wide_mode = std::filesystem::path(mode);
   std::erase(wide_mode, L'x');
-  return _wfopen(std::filesystem::path(path).c_str(), wide_mode.c_str());
+  return _wfopen(path_of(path).c_str(), wide_mode.c_str());
 }
 
 std::FILE* open_unnamed_file(const std::string& /*folder*/) { return nullptr; }

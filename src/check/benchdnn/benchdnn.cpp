@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "check/benchdnn/benchdnn_problem.h"
 #include "check/cases/pattern.h"
@@ -132,7 +133,8 @@ class Reader {
     pattern_ = Pattern();
   }
 
-  fs::path find_file(const std::string& name) const {
+  fs::path find_file(const std::string& text) const {
+    const fs::path name = path_of(text);
     std::error_code ignored;
     if (fs::exists(name, ignored) && !fs::is_directory(name, ignored)) return name;
     for (const fs::path& folder : folders_) {

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/fail.h"
+#include "base/path.h"
 #include "base/text.h"
 
 namespace rondo::io {
@@ -25,11 +26,11 @@ static_assert(std::endian::native == std::endian::little, "every format here is 
 
 Source::Source(const std::string& path) : path_(path) {
   std::error_code error;
-  const auto status = fs::status(path, error);
+  const auto status = fs::status(path_of(path), error);
   if (error) fail("cannot open it: {}", error.message());
   if (is_directory(status)) fail("it is a folder; a file is needed");
   if (!is_regular_file(status)) fail("it is a pipe or a device; a file is needed");
-  file_ = std::make_shared<std::ifstream>(fs::path(path), std::ios::binary | std::ios::ate);
+  file_ = std::make_shared<std::ifstream>(path_of(path), std::ios::binary | std::ios::ate);
   size_ = file_->tellg();
   if (size_ < 0) fail("cannot open it: {}", std::generic_category().message(errno));
 }
@@ -67,17 +68,18 @@ uint64_t Source::number(int64_t offset, int64_t bytes) const {
 
 Source open_beside(const std::string& model_path, std::string_view location) {
   if (model_path.empty()) fail("a model in memory has no folder; load it by its path");
-  const fs::path relative = fs::path(location).lexically_normal();
+  const fs::path relative = path_of(location).lexically_normal();
   if (relative.empty() || relative.has_root_path() || *relative.begin() == ".." ||
       location.find('\0') != std::string_view::npos) {
     fail("it must be a path inside the model's folder");
   }
-  const fs::path folder = fs::canonical(fs::absolute(model_path).parent_path());
+  const fs::path model = path_of(model_path);
+  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
   std::error_code error;
   const fs::path file = fs::canonical(folder / relative, error);
   if (error) fail("cannot open it beside the model: {}", error.message());
   // Download caches keep a model and its data in one folder, and link to both from another.
-  if (!lies_in(file, folder) && !lies_in(file, fs::canonical(model_path).parent_path())) {
+  if (!lies_in(file, folder) && !lies_in(file, fs::canonical(model).parent_path())) {
     fail("it is a link that leads outside the model's folder");
   }
   return Source(file.string());

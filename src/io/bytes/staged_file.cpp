@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/fail.h"
+#include "base/path.h"
 #include "base/system.h"
 
 namespace rondo::io {
@@ -27,14 +28,14 @@ void require_writable(const std::string& path) {
 StagedFile::StagedFile(const std::string& path) : target_(path) {
   if (path.empty()) fail("the path is empty");
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
+  const fs::file_status status = fs::status(path_of(path), error);
   if (exists(status) && !is_regular_file(status)) {
     file_ = system::open_file(path, "wb");
     if (file_ == nullptr) fail_to_write();
     return;
   }
   if (exists(status)) require_writable(path);
-  const fs::path target = fs::weakly_canonical(fs::absolute(path), error);
+  const fs::path target = fs::weakly_canonical(fs::absolute(path_of(path)), error);
   if (error) fail_to_write(error);
   target_ = target.string();
   std::random_device random;
@@ -50,7 +51,7 @@ StagedFile::StagedFile(const std::string& path) : target_(path) {
 StagedFile::~StagedFile() {
   if (file_ != nullptr) std::fclose(file_);
   std::error_code ignored;
-  if (!neighbour_.empty()) fs::remove(neighbour_, ignored);
+  if (!neighbour_.empty()) fs::remove(path_of(neighbour_), ignored);
 }
 
 void StagedFile::write(std::string_view bytes) {
@@ -77,7 +78,7 @@ void StagedFile::commit() {
   // A link cannot replace a file, so the contents bear the neighbour's name for an instant.
   if (is_unnamed_ && !system::name_file(file_, neighbour_)) fail_to_write();
   std::error_code error;
-  fs::rename(neighbour_, target_, error);
+  fs::rename(path_of(neighbour_), path_of(target_), error);
   if (error) fail_to_write(error);
   neighbour_.clear();
 }
