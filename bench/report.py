@@ -11,32 +11,6 @@ Record = dict[str, Any]
 PRECISION_COLOURS = {"f32": "#1f4e79", "tf32": "#5b9bd5", "f16": "#d9730d", "bf16": "#f2b880"}
 PASS_TITLES = {"infer": "Inference", "train": "Training"}
 
-# An H100's measured limits. f32 takes three 16-bit products on its tensor cores, and tf32 one.
-EXCHANGE_US = {"block": 0.0, "cluster": 0.10, "grid": 0.59, "tiled": 0.59, "stepwise": 0.59}
-FLOPS_PER_US = {"f32": 800e6 / 3, "tf32": 800e6, "f16": 800e6, "bf16": 800e6}
-BYTES_PER_US = 3e6
-
-
-def h100_floor(row: Record) -> tuple[float, str]:
-    """The largest of: one exchange a step, the arithmetic, and moving weights, x and y once."""
-    train = row["pass"] == "train"
-    width = row["projection"] or row["hidden"]
-    output = row["directions"] * width
-    inputs = row["input"] + (row["layers"] - 1) * output
-    per_unit = row["gates"] * (inputs + row["layers"] * width) + row["layers"] * row["projection"]
-    weights = row["directions"] * row["hidden"] * per_unit
-    positions = row["steps"] * row["batch"]
-    element_bytes = 2 if row["precision"] in ("f16", "bf16") else 4
-    moved = (weights + positions * (row["input"] + output)) * element_bytes
-    # A one-way stack's layers can overlap; with two directions each waits for the one below.
-    chain = (row["steps"] - 1) * (row["layers"] if row["directions"] == 2 else 1)
-    tier = next(iter(row["plans"].values()))["tier"]
-    return max(
-        (chain * EXCHANGE_US[tier] * (2 if train else 1), "exchange"),
-        (2 * weights * positions * (3 if train else 1) / FLOPS_PER_US[row["precision"]], "flops"),
-        (moved * (2 if train else 1) / BYTES_PER_US, "bytes"),
-    )
-
 
 def print_table(heading: list[str], lines: list[list[str]]) -> None:
     rule = ["---"] + ["---:"] * (len(heading) - 1)
@@ -68,21 +42,13 @@ def print_gpu_tables(report: Record) -> None:
         ours, theirs = (microseconds(row[side]["time_us"]) for side in ("rondo", "peer"))
         return f"{ours} / {theirs} = **{row['speedup']:.2f}**"
 
-    def floor(row: Record) -> str:
-        floor_us, bound = h100_floor(row)
-        return f"{microseconds(floor_us)} {bound}, {row['rondo']['time_us'] / floor_us:.1f}"
-
-    for title, cell in (
-        ("Microseconds of rondo / of its peer = speed-up", times),
-        ("An H100's floor in microseconds, what sets it, and rondo's time over it", floor),
-    ):
-        print(f"{title}:\n")
-        lines = [
-            [f"{name} {stage}"]
-            + [cell(row) if is_sound(row := runs.get(p, {})) else "failed" for p in precisions]
-            for (stage, name), runs in by_row(report["rows"], "precision").items()
-        ]
-        print_table(["row", *precisions], lines)
+    print("Microseconds of rondo / of its peer = speed-up:\n")
+    lines = [
+        [f"{name} {stage}"]
+        + [times(row) if is_sound(row := runs.get(p, {})) else "failed" for p in precisions]
+        for (stage, name), runs in by_row(report["rows"], "precision").items()
+    ]
+    print_table(["row", *precisions], lines)
     print_table(
         ["peer", "pass", "precision", "rows", "geometric mean", "lowest"],
         [
