@@ -43,8 +43,8 @@ inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(te
 /// Rethrows the exception in flight as an `Error` that starts with the call and the file.
 [[noreturn]] void rethrow_for(std::string_view call, std::string_view path);
 
-inline std::string_view path_of(const std::string& path) { return path; }
-inline std::string_view path_of(Bytes /*file*/) { return {}; }
+inline std::string_view path_if_any(const std::string& path) { return path; }
+inline std::string_view path_if_any(Bytes /*file*/) { return {}; }
 
 /// Opens a path or bytes for `parse`, whose errors then name the call and the file.
 template <class File, class Parse>
@@ -52,7 +52,7 @@ auto read_with(std::string_view call, const File& file, const Parse& parse) {
   try {
     return parse(Source(file));
   } catch (...) {
-    rethrow_for(call, path_of(file));
+    rethrow_for(call, path_if_any(file));
   }
 }
 
