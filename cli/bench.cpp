@@ -24,16 +24,13 @@ class Bench : public Command {
     return selection_.options(
         {{"--gemm", &gemm_, "Time matrix products of the shapes MxKxN that follow"},
          {"--stream", &stream_,
-          "Report the median, 99th and 99.9th percentile of a session's call"},
-         {"--weights", &weights_, "Inference: hold the matrices as f16, bf16 or int8"}});
+          "Report the median, 99th and 99.9th percentile of a session's call"}});
   }
   std::string words_help() const override { return Selection::words_help(); }
 
   int run(const Context& context) override {
     json_ = context.json;
-    if (gemm_ && (stream_ || !weights_.empty())) {
-      fail("--stream and --weights are for layers, not for --gemm");
-    }
+    if (gemm_ && stream_) fail("--stream is for layers, not for --gemm");
     const int code = gemm_ ? time_products(context) : time_layers(context);
     if (json_) print_json(items_);
     return code;
@@ -65,12 +62,10 @@ class Bench : public Command {
   int time_layers(const Context& context) {
     check::BenchdnnList list = selection_.cases(context);
     require_usable(*list.engine);
-    std::optional<DType> weight_dtype;
-    if (!weights_.empty()) weight_dtype = parse_dtype(weights_);
-    if (stream_ || weight_dtype) {
+    if (stream_) {
       const auto trains = [](const check::NamedCase& named) { return named.test.workload.train; };
       const auto count = static_cast<int64_t>(std::erase_if(list.cases, trains));
-      if (count > 0) list.skipped["training, with --stream or --weights"] = count;
+      if (count > 0) list.skipped["training, with --stream"] = count;
     }
     note_skipped(list);
     check::precompile(tests_of(list));
@@ -79,7 +74,7 @@ class Bench : public Command {
     Progress progress("timing", std::ssize(list.cases));
     for (const check::NamedCase& named : list.cases) {
       try {
-        report(measure(named, weight_dtype));
+        report(measure(named));
       } catch (const Error& error) {
         complain(fmt::format("{}: {}", named.words, error.what()));
         code = kExitBadInput;
@@ -89,20 +84,20 @@ class Bench : public Command {
     return code;
   }
 
-  Row measure(const check::NamedCase& named, std::optional<DType> weight_dtype) const {
+  Row measure(const check::NamedCase& named) const {
     const check::Case& test = named.test;
     Row row{fmt::format("{:<24} {:<5} {:<4}", printable(named.name),
                         check::pass_name(test.workload), to_string(test.workload.precision)),
             json_identity(named)};
     if (stream_) {
-      const auto [median_us, p99_us, p999_us, calls] = check::measure_latency(test, weight_dtype);
+      const auto [median_us, p99_us, p999_us, calls] = check::measure_latency(test);
       row.text += fmt::format(" median {:>9.2f} us  p99 {:>9.2f} us  p99.9 {:>9.2f} us  {} calls",
                               median_us, p99_us, p999_us, calls);
       row.json.update(
           {{"time_us", median_us}, {"p99_us", p99_us}, {"p999_us", p999_us}, {"calls", calls}});
       return row;
     }
-    const double time_us = check::time_case_us(test, weight_dtype);
+    const double time_us = check::time_case_us(test);
     const std::vector<Plan> plans = check::chosen_plans(test);
     row.text += fmt::format(" {:>12.2f} us", time_us);
     row.json["time_us"] = time_us;
@@ -116,7 +111,6 @@ class Bench : public Command {
   Selection selection_;
   bool gemm_ = false;
   bool stream_ = false;
-  std::string weights_;
   bool json_ = false;
   Json items_ = Json::array();
 };

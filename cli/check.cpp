@@ -22,15 +22,11 @@ class Check : public Command {
          {"--max-steps", &sweep_.max_steps, "Sweep: the most steps"},
          {"--seed", &sweep_.seed, "Of the data, and of a sweep's cases"},
          {"--target", &sweep_.target, "A CPU vector target; a sweep runs on all by default"},
-         {"--weights", &weights_, "Inference: hold the matrices as f16, bf16 or int8"},
          {"--jobs", &sweep_.jobs, "Cases at a time; by default one on each core"}});
   }
   std::string words_help() const override { return Selection::words_help(); }
 
   int run(const Context& context) override {
-    if (!weights_.empty() && (gemm_ || sweep_.count > 0)) {
-      fail("--weights is for the layers that are named, not for --gemm or --sweep");
-    }
     if (sweep_.count > 0) return check_sweep(context);
     if (sweep_.first > 0 || sweep_.max_hidden > 0 || sweep_.max_batch > 0 || sweep_.max_steps > 0) {
       fail("--first, --max-hidden, --max-batch and --max-steps need --sweep");
@@ -42,7 +38,6 @@ class Check : public Command {
  private:
   std::string command(const std::string& words) const {
     std::string text = "rondo check " + words;
-    if (!weights_.empty()) text += " --weights " + weights_;
     if (sweep_.seed != 0) text += fmt::format(" --seed {}", sweep_.seed);
     return sweep_.target.empty() ? text : text + " --target " + sweep_.target;
   }
@@ -63,22 +58,8 @@ class Check : public Command {
     return report.finish();
   }
 
-  static void hold_weights_as(DType dtype, check::BenchdnnList& list) {
-    const auto skipped = std::erase_if(list.cases, [](const check::NamedCase& named) {
-      return !check::fits_a_session(named.test);
-    });
-    if (skipped > 0)
-      list.skipped["training or one of oneDNN's own forms, with --weights"] =
-          static_cast<int64_t>(skipped);
-    for (check::NamedCase& named : list.cases) {
-      named.test.entry = check::Entry::model;
-      named.test.weight_dtype = dtype;
-    }
-  }
-
   int check_layers(const Context& context) const {
-    check::BenchdnnList list = selection_.cases(context);
-    if (!weights_.empty()) hold_weights_as(parse_dtype(weights_), list);
+    const check::BenchdnnList list = selection_.cases(context);
     require_usable(*list.engine);
     std::vector<check::Case> tests = tests_of(list);
     for (check::Case& test : tests) {
@@ -116,7 +97,6 @@ class Check : public Command {
 
   Selection selection_;
   bool gemm_ = false;
-  std::string weights_;
   check::SweepOptions sweep_{.count = 0};
 };
 

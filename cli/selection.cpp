@@ -27,6 +27,17 @@ NamedCase case_of(const check::NamedWorkload& row, const std::string& suite, int
           {.workload = row.workload, .dh = false, .dc = false}};
 }
 
+void hold_weights_as(const std::string& dtype, check::BenchdnnList& list) {
+  const auto skipped = static_cast<int64_t>(std::erase_if(
+      list.cases, [](const NamedCase& named) { return !check::fits_a_session(named.test); }));
+  if (skipped > 0) list.skipped["training or one of oneDNN's own forms, with --weights"] = skipped;
+  for (NamedCase& named : list.cases) {
+    named.words += " --weights " + dtype;
+    named.test.entry = check::Entry::model;
+    named.test.workload.weight_dtype = parse_dtype(dtype);
+  }
+}
+
 }  // namespace
 
 std::vector<Option> Selection::options(std::vector<Option> own) {
@@ -35,9 +46,10 @@ std::vector<Option> Selection::options(std::vector<Option> own) {
       {"--row", &row_, "Only this row of the suite, counted from 1"},
       {"--match", &match_, "Only layers whose name holds this; . .* ^ $ | work as usual"},
       {"--precision", &precisions_, "A list from f32, tf32, f16 and bf16"},
+      {"--weights", &weights_, "Inference: hold the matrices as f16, bf16 or int8"},
       {"--threads", &threads_, "CPU threads of a call"},
       {"--tier", &plan_.tier, "Prefer this GPU tier: block, cluster, grid, tiled or stepwise"},
-      {"--form", &plan_.form, "Prefer GPU plans of this form: fma or mma"},
+      {"--form", &plan_.form, "Prefer GPU plans of this form: fma, mma or int8"},
       {"--gpu", &plan_.gpu, "Plan within a card's limits: b200, h100, a100, rtx4090 or t4"},
       {"--rank", &plan_.rank, "Take this place in the ranking of GPU plans, counted from 0"}};
   own.insert(own.end(), shared.begin(), shared.end());
@@ -52,7 +64,7 @@ std::string Selection::words_help() {
 
 bool Selection::picks_layers(const Context& context) const {
   return !context.words.empty() || !suite_.empty() || row_ > 0 || !match_.empty() ||
-         !precisions_.empty() || threads_ > 0;
+         !precisions_.empty() || !weights_.empty() || threads_ > 0;
 }
 
 PlanChoice Selection::plan(Device device, bool allows_all_tiers) const {
@@ -65,7 +77,7 @@ PlanChoice Selection::plan(Device device, bool allows_all_tiers) const {
   require_one_of(
       "--tier", plan_.tier,
       fmt::format("block cluster grid tiled stepwise{}", allows_all_tiers ? " all" : ""));
-  require_one_of("--form", plan_.form, "fma mma");
+  require_one_of("--form", plan_.form, "fma mma int8");
   return plan_;
 }
 
@@ -117,10 +129,12 @@ check::BenchdnnList Selection::cases(const Context& context, Device fallback) co
   if (chosen.empty() && !list.cases.empty()) throw Error("no name matches " + quote(match_));
   list.cases = std::move(chosen);
   list.engine = device;
+  if (!weights_.empty()) hold_weights_as(weights_, list);
   return list;
 }
 
 std::vector<check::GemmCase> Selection::gemm_cases(const Context& context) const {
+  if (!weights_.empty()) fail("--weights is for layers, not for --gemm");
   if (context.words.empty() || !suite_.empty() || !match_.empty()) {
     fail("--gemm takes shapes of the form MxKxN, such as 128x64x256, and no layers");
   }

@@ -31,6 +31,7 @@ class Selection {
 
   std::string suite_;
   std::string precisions_;
+  std::string weights_;
   std::string match_;
   int64_t row_ = 0;
   int threads_ = 0;

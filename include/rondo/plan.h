@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,13 +26,15 @@ struct Workload {
   bool masked = false;  ///< With lengths, a mask or resets.
   Device device{};
   int threads = 0;
+  /// As in `ModelOptions`, for the inference of a model. Only a GPU's plans follow it.
+  std::optional<DType> weight_dtype{};
 };
 
 /// Narrows the planner's choice, for tests and experiments. Where no plan of the wanted tier or
 /// form fits, the best other plan runs: `plans` tells which.
 struct PlanChoice {
   std::string tier{};  ///< GPU: "block", "cluster", "grid", "tiled" or "stepwise"
-  std::string form{};  ///< GPU: "fma" or "mma"
+  std::string form{};  ///< GPU: "fma", "mma", or "int8" for an f16 model with such weights
   /// "b200", "h100", "a100", "rtx4090" or "t4": plan for that card, which may be absent. A call on
   /// a real GPU is held to the smaller of the two cards' limits. RONDO_GPU_LIMITS sets the default.
   std::string gpu{};

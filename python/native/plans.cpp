@@ -1,5 +1,6 @@
 // The planner, the tuner and the kernel cache.
 #include <fmt/format.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -13,9 +14,11 @@ using namespace nb::literals;
 
 void construct_workload(Workload* self, const Spec& spec, int64_t steps, int64_t batch,
                         const std::string& precision, bool train, bool masked,
-                        const DeviceLike& device, int threads) {
+                        const DeviceLike& device, int threads,
+                        const std::optional<std::string>& weight_dtype) {
   new (self) Workload{
       spec, steps, batch, parse_precision(precision), train, masked, to_device(device), threads};
+  if (weight_dtype) self->weight_dtype = parse_dtype(*weight_dtype);
 }
 
 std::string describe(const Plan& plan) {
@@ -31,7 +34,7 @@ void bind_plans(nb::module_& module) {
   nb::class_<Workload>(module, "Workload", "All that the choice of a plan depends on.")
       .def("__init__", &construct_workload, "spec"_a, "steps"_a, "batch"_a, nb::kw_only(),
            "precision"_a = "f32", "train"_a = false, "masked"_a = false, "device"_a = "cpu",
-           "threads"_a = 0);
+           "threads"_a = 0, "weight_dtype"_a = nb::none());
   nb::class_<Plan>(module, "Plan", "One way to run one pass of one layer.")
       .def_ro("layer", &Plan::layer)
       .def_ro("pass_name", &Plan::pass, "\"forward\" or \"backward\"")

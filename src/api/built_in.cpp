@@ -78,6 +78,10 @@ std::vector<Parameters> parameters_of(const Spec& spec, const Weights& weights) 
 }
 
 std::vector<Problem> problems_of(const Workload& workload) {
+  std::optional<Packing> frozen;
+  if (workload.device.is_cuda() && workload.weight_dtype) {
+    frozen = {.dtype = *workload.weight_dtype, .has_matrices = false};
+  }
   return passes_of({.stack = stack_of(workload.spec),
                     .steps = workload.steps,
                     .batch = workload.batch,
@@ -87,7 +91,8 @@ std::vector<Problem> problems_of(const Workload& workload) {
                     .cpu_target = cpu::current_target(),
                     .tf32 = workload.precision == Precision::tf32,
                     .train = workload.train,
-                    .masked = workload.masked});
+                    .masked = workload.masked,
+                    .frozen = frozen});
 }
 
 std::vector<Problem> passes_of(const Problem& forward) {

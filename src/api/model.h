@@ -19,7 +19,7 @@ struct Model::Frozen {
   mutable std::once_flag unpacking;
   mutable Weights unpacked;
 
-  bool keeps_only_packed() const { return ready.frozen.packing.dtype == DType::int8; }
+  bool keeps_only_packed() const { return ready.frozen.memory && weight_dtype == DType::int8; }
 };
 
 }  // namespace rondo

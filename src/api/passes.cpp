@@ -91,7 +91,7 @@ Problem problem_of(const Spec& spec, const ModelWeights& weights, DType dtype, D
                   .device = device,
                   .threads = threads_for(device, threads),
                   .tf32 = weights.tf32};
-  if (weights.frozen.memory) {
+  if (weights.frozen.memory || weights.frozen.packing.dtype == DType::int8) {
     problem.frozen = weights.frozen.packing;
     problem.cpu_target = weights.frozen.packing.target;
   } else if (!device.is_cuda()) {

@@ -5,6 +5,7 @@
 #include "api/built_in.h"
 #include "api/call.h"
 #include "cuda/backend.h"
+#include "rondo/model.h"
 
 namespace rondo {
 namespace {
@@ -26,6 +27,10 @@ class Trial {
       for (const WeightField& field : kWeightFields) {
         if (layer.*field.member) generator.uniform(layer.*field.member, -bound, bound);
       }
+    }
+    if (workload.weight_dtype) {
+      model_.emplace(spec, weights_, workload.device,
+                     ModelOptions{.weight_dtype = workload.weight_dtype});
     }
     x_ = random({workload.steps, workload.batch, spec.input}, dtype, -1, 1);
     options_.train = workload.train;
@@ -52,6 +57,7 @@ class Trial {
         workload_.device,
         [&](Stream stream) {
           options_.stream = stream;
+          if (model_ && !is_backward) return model_->forward_into(x_, out_, options_);
           if (!is_backward) return forward_into(workload_.spec, weights_, x_, out_, options_);
           backward_into(workload_.spec, weights_, x_, out_, out_.y, gradients_,
                         {.stream = stream, .workspace = allocator, .plan = choice});
@@ -62,6 +68,7 @@ class Trial {
  private:
   const Workload& workload_;
   Weights weights_;
+  std::optional<Model> model_;
   Tensor x_, workspace_;
   ForwardOptions options_;
   Output out_;

@@ -60,7 +60,7 @@ Results run_on_device(const Case& test, const Call& call, Outcome& outcome) {
 /// The reference has the weights from before they were rounded.
 std::vector<Comparison> compare_rounded(const Case& test, const Output& actual,
                                         const Output& expected) {
-  const DType held = *test.weight_dtype;
+  const DType held = *test.workload.weight_dtype;
   const double limit = held == DType::int8   ? (test.input_scale > 1 ? 3.5e-2 : 2e-2)
                        : held == DType::bf16 ? tolerance(Precision::bf16, false)
                                              : tolerance(Precision::f16, false);
@@ -152,7 +152,7 @@ Outcome check_case(const Case& test, int threads) {
     const Results expected = reference(call, {.threads = threads});
     if (call.backward.accumulate) add_earlier_gradients(test, call, expected.gradients.weights);
     const Results actual = run_on_device(test, call, outcome);
-    if (test.weight_dtype) {
+    if (test.workload.weight_dtype) {
       outcome.tensors = compare_rounded(test, actual.output, expected.output);
       return outcome;
     }

@@ -90,7 +90,7 @@ Passes Execution::allocating_passes() {
 
 Passes Execution::model_passes(const Case& test) {
   const Model model(call_.spec, call_.weights, call_.x.device(),
-                    {.weight_dtype = test.weight_dtype, .tf32 = call_.forward.tf32});
+                    {.weight_dtype = test.workload.weight_dtype, .tf32 = call_.forward.tf32});
   results_.output.tape = make_tape(call_);
   return {[this, model](Stream stream) {
             call_.forward.stream = stream;

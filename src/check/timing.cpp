@@ -23,13 +23,13 @@ constexpr int kWarmUpCalls = 10;
 
 class Streamer {
  public:
-  Streamer(const Case& test, std::optional<DType> weight_dtype, int threads)
+  Streamer(const Case& test, int threads)
       : call_(place_call(test, make_call(test))),
         y_(Placement(test.workload.device)
                .output("y", {test.workload.steps, test.workload.batch, call_.spec.output_width()},
                        call_.x.dtype(), test.output_layout)),
         session_(Model(call_.spec, call_.weights, test.workload.device,
-                       {.weight_dtype = weight_dtype, .tf32 = call_.forward.tf32})
+                       {.weight_dtype = test.workload.weight_dtype, .tf32 = call_.forward.tf32})
                      .session({test.workload.batch, test.workload.steps, threads})) {}
 
   void run() { session_.run(call_.x, y_, call_.forward.attention); }
@@ -42,13 +42,12 @@ class Streamer {
 
 }  // namespace
 
-double time_case_us(const Case& test, std::optional<DType> weight_dtype) {
+double time_case_us(const Case& test) {
   const Device device = test.workload.device;
-  if ((!device.is_cuda() || weight_dtype) && fits_a_session(test)) {
-    Streamer streamer(test, weight_dtype, thread_count(test.workload.threads));
+  if (!device.is_cuda() && fits_a_session(test)) {
+    Streamer streamer(test, thread_count(test.workload.threads));
     return time_us(device, [&](Stream) { streamer.run(); });
   }
-  if (weight_dtype) fail("narrower weights need a session");
 
   Execution execution(test, make_call(test), Execution::Workspace::kept);
   execution.run();
@@ -58,12 +57,12 @@ double time_case_us(const Case& test, std::optional<DType> weight_dtype) {
   return device.is_cuda() ? std::min(eager_us, time_us(device, work, true)) : eager_us;
 }
 
-Latency measure_latency(const Case& test, std::optional<DType> weight_dtype) {
+Latency measure_latency(const Case& test) {
   if (!fits_a_session(test)) {
     fail("a session runs inference, and none of the forms that only oneDNN has");
   }
   const Device device = test.workload.device;
-  Streamer streamer(test, weight_dtype, std::max(test.workload.threads, 1));
+  Streamer streamer(test, std::max(test.workload.threads, 1));
   for (int i = 0; i < kWarmUpCalls; ++i) streamer.run();
   synchronize(device);
 

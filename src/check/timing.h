@@ -8,8 +8,8 @@ namespace rondo::check {
 
 /// The median time of one call, with outputs and workspace allocated beforehand. A GPU gives the
 /// better of eager launches and a CUDA graph. CPU inference runs on a `Model`, which has packed its
-/// weights (as `weight_dtype`, if given). Training counts forward, backward and any packing.
-double time_case_us(const Case& test, std::optional<DType> weight_dtype = {});
+/// weights. Training counts forward, backward and any packing.
+double time_case_us(const Case& test);
 
 struct Latency {
   double median_us = 0;
@@ -19,6 +19,6 @@ struct Latency {
 };
 
 /// The wall time of calls of one `Session`, each of the case's steps, until its output is ready.
-Latency measure_latency(const Case& test, std::optional<DType> weight_dtype = {});
+Latency measure_latency(const Case& test);
 
 }  // namespace rondo::check

@@ -41,10 +41,10 @@ class GpuRecurrence final : public Recurrence {
  public:
   explicit GpuRecurrence(Gpu& gpu) : gpu_(gpu) {}
 
-  // Kernels read the weights where they lie, so there is nothing to keep.
+  // Kernels read the weights where they lie, so there is nothing to keep but their type.
   FrozenWeights freeze(const Problem& /*problem*/, std::span<const Parameters> /*parameters*/,
-                       const SharedValues& /*shared*/, DType /*matrices*/) override {
-    return {};
+                       const SharedValues& /*shared*/, DType matrices) override {
+    return {.packing = {.dtype = matrices, .has_matrices = false}, .memory = nullptr};
   }
   std::unique_ptr<const RecurrencePlan> plan(const Problem& problem,
                                              const PlanChoice& choice) override {

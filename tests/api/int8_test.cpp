@@ -16,7 +16,7 @@ class Int8 : public OnEachPlace {
   static check::Case int8_case(const Spec& spec, int64_t steps, int64_t batch) {
     check::Case test = make_case(spec, device(), false, steps, batch);
     test.entry = check::Entry::model;
-    test.weight_dtype = DType::int8;
+    test.workload.weight_dtype = DType::int8;
     return test;
   }
   static Model int8_model(const Spec& spec, const Weights& weights) {

@@ -176,6 +176,7 @@ std::string describe(const Workload& workload) {
   if (spec.peephole) text += " peephole";
   if (spec.leak != 0) text += fmt::format(" leak={}", spec.leak);
   if (!spec.bias) text += " no-bias";
+  if (workload.weight_dtype) text += " weights=" + to_string(*workload.weight_dtype);
   if (workload.threads > 0) text += fmt::format(" threads={}", workload.threads);
   return text;
 }

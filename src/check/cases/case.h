@@ -25,10 +25,9 @@ enum class Entry : uint8_t {
 };
 
 struct Case {
-  Workload workload{};  ///< `masked` is ignored.
+  Workload workload{};  ///< `masked` is ignored, and `weight_dtype` needs `Entry::model`.
   PlanChoice plan{};
   Entry entry = Entry::into;
-  std::optional<DType> weight_dtype{};  ///< It needs inference, and takes `Entry::model`.
   uint64_t seed = 0;
   double input_scale = 1;
   double gradient_scale = 1;

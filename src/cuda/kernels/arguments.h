@@ -102,6 +102,7 @@ struct TiledSegment {
   float* constants = nullptr;     // [constant, padded units]
   float* carried = nullptr;       // [state, batch, padded units]
   unsigned* finished = nullptr;   // [row tile, kCounterPitch]: the tiles that have been stored
+  unsigned* ranges = nullptr;     // [operand, step, range_pitch], in the int8 form
 };
 
 // The segments of one launch have the same sizes.

@@ -13,13 +13,14 @@ enum class Tier : int { block, cluster, grid, stepwise, tiled };
 constexpr bool is_resident(Tier tier) { return tier <= Tier::grid; }
 
 // `half` is f16 or bf16 on the tensor cores; `tf32x3` splits f32 in two and takes three products.
-enum class Arithmetic : int { fma, half, tf32, tf32x3 };
+// `int8` rounds f16 operands to bytes, for weights that a model has frozen as such.
+enum class Arithmetic : int { fma, half, tf32, tf32x3, int8 };
 
 // Operands move in vectors of 16 bytes. A slice is four vectors along a product's depth.
 constexpr int kVectorBytes = 16;
 
 constexpr int vector_values(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::half ? 8 : 4;
+  return arithmetic == Arithmetic::half || arithmetic == Arithmetic::int8 ? 8 : 4;
 }
 
 constexpr int smaller(int a, int b) { return a < b ? a : b; }

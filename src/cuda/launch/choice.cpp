@@ -13,7 +13,7 @@ std::string tuning_path() { return cache_folder() + "/tuning.json"; }
 std::string problem_text(const Task& task, const Gpu& gpu, const GpuLimits& limits) {
   return fmt::format(
       "{} sm_{}x{}: {} {} {} input={} hidden={} state={} layers={} directions={} batch={} "
-      "steps={}{}{}",
+      "steps={}{}{}{}",
       gpu.name(), limits.architecture, limits.multiprocessors, task.cell_name(),
       to_string(task.precision),
       task.backward ? "backward"
@@ -22,7 +22,7 @@ std::string problem_text(const Task& task, const Gpu& gpu, const GpuLimits& limi
       task.first_input, task.projected_width(), task.operand_width(0), task.layers, task.chains,
       task.batch, task.steps,
       task.input != task.first_input ? fmt::format(" widest={}", task.input) : "",
-      task.masked ? " masked" : "");
+      task.masked ? " masked" : "", task.int8_weights ? " int8" : "");
 }
 
 // Empty if the task was never tuned on this kind of card.
@@ -69,7 +69,7 @@ Task task_on(const Gpu* gpu, const PlanChoice& choice, Problem problem) {
 Ranking rank(const Task& task, const Gpu* gpu, const PlanChoice& choice) {
   require_one_of("tier", choice.tier, {"block", "cluster", "grid", "tiled", "stepwise"},
                  "block, cluster, grid, tiled or stepwise");
-  require_one_of("form", choice.form, {"fma", "mma", "library"}, "fma or mma");
+  require_one_of("form", choice.form, {"fma", "mma", "int8", "library"}, "fma, mma or int8");
   if (choice.rank < 0) fail("plan: rank is {}; it must not be negative", choice.rank);
   const GpuLimits limits = limits_for(gpu, choice);
   const std::string tuned = tuned_name(task, gpu, limits);

@@ -11,7 +11,7 @@ namespace {
 
 // Every field is named, so the kernel's compiler checks that it means the same there.
 std::string tiling_text(const Tiling& t) {
-  constexpr const char* kArithmetics[] = {"fma", "half", "tf32", "tf32x3"};
+  constexpr const char* kArithmetics[] = {"fma", "half", "tf32", "tf32x3", "int8"};
   std::string products;
   for (const ProductTiling& p : t.product) {
     products += fmt::format(

@@ -71,10 +71,16 @@ class TiledRun {
     const int64_t units = geometry_.padded_units;
     const bool carries = steps_ > 1 || tiling_.backward;
     scratch.weights = take<char>(int64_t{geometry_.column_tiles} * geometry_.weight_bytes);
-    scratch.constants = take<float>(cell.constants.size * units);
+    scratch.constants = take<float>(geometry_.constants * units);
     scratch.carried =
         take<float>(carries ? cell.states.size * units * round_up(batch_, kSlabRows) : 0);
     scratch.finished = take<unsigned>(int64_t{ceil_div(batch_, kSlabRows)} * kCounterPitch);
+    // The last tile's copy reaches past the batch.
+    scratch.ranges = take<unsigned>(kTiledOperands * rows_with_ranges() + geometry_.range_bytes);
+  }
+
+  int64_t rows_with_ranges() const {
+    return tiling_.arithmetic == Arithmetic::int8 ? int64_t{steps_} * range_pitch(batch_) : 0;
   }
 
   // A single step multiplies the caller's state as it lies, unless it also writes there.
@@ -136,9 +142,9 @@ class TiledRun {
     const GpuLimits& limits = setting_.chosen->limits;
     const int count = arguments.launch.segments;
     const bool may_start_early = limits.architecture >= 90;
-    const int64_t items =
-        std::max(int64_t{geometry_.column_tiles} * geometry_.weight_bytes / kVectorBytes,
-                 int64_t{batch_} * geometry_.width / geometry_.run);
+    const int64_t items = std::max(
+        {int64_t{geometry_.column_tiles} * geometry_.weight_bytes / kVectorBytes,
+         int64_t{batch_} * geometry_.width / geometry_.run, rows_with_ranges() * kRowLanes});
     setting_.gpu.launch(kernel(TiledKernel::prepare, aligned),
                         {.blocks = std::min<int64_t>(ceil_div(items, kPrepareThreads),
                                                      4 * limits.multiprocessors / count),

@@ -197,7 +197,9 @@ Task task_of(const Problem& problem) {
           .train = problem.train,
           .masked = problem.masked,
           .operand_masks = problem.operand_masks,
-          .more_outputs = problem.more_outputs};
+          .more_outputs = problem.more_outputs,
+          .int8_weights = problem.frozen && problem.frozen->dtype == DType::int8 &&
+                          problem.dtype == DType::f16 && !problem.train};
 }
 
 std::string Candidate::tier() const {
@@ -207,6 +209,7 @@ std::string Candidate::tier() const {
 
 std::string Candidate::form() const {
   if (tiling.tier == Tier::stepwise) return "library";
+  if (tiling.arithmetic == Arithmetic::int8) return "int8";
   return tiling.arithmetic == Arithmetic::fma ? "fma" : "mma";
 }
 

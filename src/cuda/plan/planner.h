@@ -25,6 +25,7 @@ struct Task {
   bool masked = false;
   bool operand_masks = false;
   bool more_outputs = false;
+  bool int8_weights = false;  // A model has rounded them, and its f16 calls may multiply bytes.
 
   auto operator<=>(const Task&) const = default;
   const char* cell_name() const { return type->name; }

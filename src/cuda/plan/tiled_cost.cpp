@@ -30,6 +30,11 @@ constexpr double kLoneUnitClocks[] = {0.91, 0.99, 2.2};
 // Runs shorter than a vector take more instructions, and use only part of each cache line.
 constexpr double kNarrowRunFactor = 2.1;
 constexpr double kWideBackwardFactor = 2.9;  // Its runs of f32 are half as many units.
+// The int8 form rounds each slice of an operand, puts the input's sums aside between its two
+// products, and scales both before the cell.
+constexpr double kRoundingClocks = 60;
+constexpr double kKeepingClocks = 500;
+constexpr double kScalingFactor = 1.4;
 // The higher it is, the more perfectly different kinds of work overlap.
 constexpr double kOverlap = 4;
 
@@ -57,13 +62,15 @@ struct OperandCost {
 OperandCost cost_of(const TiledOperand& operand, const Task& task, const GpuLimits& limits,
                     const Tiling& tiling, const TiledGeometry& g) {
   const TeamTiling& team = tiling.team;
-  const double slices = ceil_div(operand.depth * task.element_bytes(), kMmaBytes);
+  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
+  const double slices = operand.slices;
   const double slots = ceil_div(operand.panels, team.slot_panels);
   const double columns = operand.gates * team.units;
   const double per_slab = team.warpgroup_mma ? std::max(columns / 2, 16 + columns / 4)
                                              : (columns + 32) * rates_of(limits).mma_slowdown;
-  const double issuing = slots * kSlotClocks + slices * team.slabs * kInstructionClocks;
-  const double rows = slices * kMmaBytes * std::min(g.rows, task.batch);
+  const double issuing =
+      slots * kSlotClocks + slices * team.slabs * (is_int8 ? kRoundingClocks : kInstructionClocks);
+  const double rows = slices * kMmaBytes * (is_int8 ? 2 : 1) * std::min(g.rows, task.batch);
   const double weights = team.holds_weights ? 0 : operand.panels * operand.weight_panel_bytes;
   const double landing = (operand.panels * g.operand_panel_bytes + weights) / kLandedBytesPerClock;
   return {overlapped({slices * per_slab * g.rows / kSlabRows, issuing}),
@@ -77,11 +84,14 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const TiledGeometry g = tiled_geometry(task.shape(), tiling);
   const OperandCost first = cost_of(g.operand[0], task, limits, tiling, g);
   const OperandCost second = cost_of(g.operand[1], task, limits, tiling, g);
-  const double multiply = kTurnClocks + first.time() + second.time();
+  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
+  const double multiply =
+      kTurnClocks + (is_int8 ? kKeepingClocks : 0) + first.time() + second.time();
   const int pass = task.backward ? 2 : task.train ? 1 : 0;
   const bool is_narrow = g.run * task.element_bytes() < kVectorBytes;
   const double units = g.rows * team.units * (is_narrow && pass > 0 ? kNarrowRunFactor : 1) *
-                       (task.backward && task.element_bytes() == 4 ? kWideBackwardFactor : 1);
+                       (task.backward && task.element_bytes() == 4 ? kWideBackwardFactor : 1) *
+                       (is_int8 ? kScalingFactor : 1);
   const double cell = units * kUnitClocks[pass];
   const double cell_alone =
       kCellStartClocks + std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
@@ -125,8 +135,9 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
         rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;
   }
   counts.tiled_launches += layers;
-  counts.tiled_set_up +=
-      layers * memory_clocks(limits, 2. * task.chains * g.column_tiles * g.weight_bytes);
+  // To find its scales, the int8 form reads the weights twice, as f16, and all inputs once more.
+  const double set_up = is_int8 ? 5 * weights + task.steps * inputs : 2 * weights;
+  counts.tiled_set_up += layers * memory_clocks(limits, set_up);
 }
 
 }  // namespace

@@ -32,6 +32,10 @@ int registers_needed(const Task& task, const Tiling& tiling, const TiledGeometry
   const bool carries_all = task.masked;
   const auto carried = static_cast<int>(std::ranges::count_if(
       cell.states, [&](const auto& state) { return state.is_read || carries_all; }));
+  if (tiling.arithmetic == Arithmetic::int8) {
+    const int products = g.operand[0].gates * per_bank / 2 + g.operand[1].gates * per_bank;
+    return std::max(products, g.sums) + carried * per_bank + 44 + extras;
+  }
   return g.sums + carried * per_bank + 28 + 2 * g.runs +
          (task.train ? cell.saved.size * g.run / 2 : 0) + extras;
 }
@@ -51,10 +55,13 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   ++team.runs_ahead;
   if (!task.backward || registers_needed(task, tiling, g) > g.registers) --team.runs_ahead;
   if (team.slot_panels > std::max(g.operand[0].panels, g.operand[1].panels)) return false;
-  // A slot that keeps the tensor cores busy for long gains nothing from growing.
-  if (team.slot_panels > 1 && team.slot_panels * team.slabs * gates * team.units > 256)
-    return false;
-  team.slots = std::min(kMaxSlots, (limits.shared_bytes - g.shared_bytes) / g.slot_bytes);
+  // A slot has whole panels of weights. One that keeps the tensor cores busy for long gains nothing
+  // from growing.
+  const int weight_panels = g.slot_slices / kPanelSlices;
+  if (weight_panels == 0) return false;
+  if (weight_panels > 1 && weight_panels * team.slabs * gates * team.units > 256) return false;
+  team.slots =
+      std::min(kMaxSlots, (limits.shared_bytes - g.shared_bytes) / (g.slot_bytes + g.range_bytes));
   tiling.tile = g.rows;
   tiling.warps = g.threads / 32;
   // One slot is being read, and with `wgmma` the one before it may still be.
@@ -66,14 +73,33 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
                std::vector<Tiling>& found) {
   for (const bool holds_weights : {true, false}) {
     for (const int blocks : {1, 2, 4}) {
-      // Sharing the operand's copies pays only where weights compete with them.
-      if (blocks > 1 && (holds_weights || !tiling.team.warpgroup_mma)) break;
+      // Sharing the operand's copies pays only where weights compete with them, or where the
+      // products take bytes and so use them up twice as fast.
+      const bool loads_are_few = holds_weights && tiling.arithmetic != Arithmetic::int8;
+      if (blocks > 1 && (loads_are_few || !tiling.team.warpgroup_mma)) break;
       for (const int slot_panels : {1, 2, 4}) {
         Tiling tried = tiling;
         tried.team.holds_weights = holds_weights;
         tried.team.slot_panels = slot_panels;
         tried.blocks = blocks;
         if (complete(tried, task, limits)) found.push_back(tried);
+      }
+    }
+  }
+}
+
+void try_teams(Tiling tiling, const Task& task, const GpuLimits& limits,
+               std::vector<Tiling>& found) {
+  const int most_slabs = tiling.arithmetic == Arithmetic::int8 ? 1 : 2;
+  for (const int units : kUnits) {
+    for (int slabs = 1; slabs <= most_slabs; ++slabs) {
+      for (const auto [warpgroups, teams] : kTeams) {
+        tiling.team = {.units = units,
+                       .slabs = slabs,
+                       .warpgroups = warpgroups,
+                       .teams = teams,
+                       .warpgroup_mma = limits.has_wgmma};
+        try_loads(tiling, task, limits, found);
       }
     }
   }
@@ -95,17 +121,10 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
       .input = task.backward ? 0 : task.input,
       .segments = task.chains};
   std::vector<Tiling> found;
-  for (const int units : kUnits) {
-    for (const int slabs : {1, 2}) {
-      for (const auto [warpgroups, teams] : kTeams) {
-        tiling.team = {.units = units,
-                       .slabs = slabs,
-                       .warpgroups = warpgroups,
-                       .teams = teams,
-                       .warpgroup_mma = limits.has_wgmma};
-        try_loads(tiling, task, limits, found);
-      }
-    }
+  try_teams(tiling, task, limits, found);
+  if (task.int8_weights && std::max(task.input, task.shape().widest()) <= kDeepestInt8) {
+    tiling.arithmetic = Arithmetic::int8;
+    try_teams(tiling, task, limits, found);
   }
   return found;
 }

@@ -1,6 +1,7 @@
 // What a cell reads in both passes of the tiled tier: flags, constants, inputs and the mask.
 #pragma once
 
+#include "cuda/kernels/tiled/rounding.cuh"
 #include "cuda/kernels/tiled/runs.cuh"
 
 namespace rondo::cuda {

@@ -21,17 +21,17 @@ class ForwardTile : CellValues<K> {
       : Base(segment, scratch, place), step_(step) {}
 
   __forceinline__ void run(Product<K>& product) {
-    start_from_biases();
-    product.wait_for_turn();
-    product.template add<0>(sums_);
-    product.template add<1>(sums_, [&] { fetch(); });
-    product.pass_turn();
-    product.finish(sums_);
+    if constexpr (K::kInt8) {
+      multiply_bytes(product);
+    } else {
+      multiply(product);
+    }
     if (step_ == 0) widen_given_states();
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) run_cell(row, run);
+      if constexpr (K::kInt8) widen_range(row);
     }
   }
 
@@ -49,6 +49,60 @@ class ForwardTile : CellValues<K> {
   static constexpr int bias_of_bank(int bank) {
     return bank < K::kGates ? kCell.bias_of(bank)
                             : kCell.received_bias(0, bank - K::kGates + kShared);
+  }
+
+  __forceinline__ void multiply(Product<K>& product) {
+    start_from_biases();
+    product.wait_for_turn();
+    product.template add<0>(sums_);
+    product.template add<1>(sums_, [&] { fetch(); });
+    product.pass_turn();
+    product.finish(sums_);
+  }
+
+  // The two operands have different scales, so their sums meet only as floats.
+  __forceinline__ void multiply_bytes(Product<K>& product) {
+    product.wait_for_turn();
+    auto of_input = product.template integer_sums<0>();
+    product.template add<0>(of_input);
+    product.finish(of_input);
+    const auto kept = of_input.keep();
+    auto of_state = product.template integer_sums<1>();
+    product.template add<1>(of_state);
+    product.pass_turn();
+    product.finish(of_state);
+    fetch();
+    start_from_biases();
+    add_scaled<0>(kept);
+    add_scaled<1>(of_state);
+  }
+
+  template <int kIndex, class Unscaled>
+  __forceinline__ void add_scaled(const Unscaled& unscaled) {
+    constexpr TiledOperand kOperand = K::kGeometry.operand[kIndex];
+#pragma unroll
+    for (int i = 0; i < kOperand.gates * K::kRuns; ++i) {
+      const int gate = i / K::kRuns, run = i % K::kRuns;
+      const int bank = gate < kShared ? gate : kOperand.own_bank + gate - kShared;
+      Run scales;
+      Base::read_constant(scales, kOperand.first_scales + gate, run);
+#pragma unroll
+      for (int j = 0; j < K::kThreadRows * kRun; ++j) {
+        const int row = j / kRun, unit = j % kRun;
+        sums_.at(bank, row, run, unit) += unscaled.at(gate, row, run, unit) * scales[unit];
+      }
+    }
+  }
+
+  // The four lanes that share a row tell the next step how large this part of its operand is.
+  __forceinline__ void widen_range(int row) const {
+    float largest = largest_[row];
+    largest = larger_magnitude(largest, __shfl_xor_sync(~0U, largest, 1));
+    largest = larger_magnitude(largest, __shfl_xor_sync(~0U, largest, 2));
+    unsigned* ranges = ranges_of(Base::scratch_, 1, step_ + 1, segment_.steps(), place_.batch);
+    raise_to(ranges + place_.sequence + Place<K>::sequences_to(row), Range::of(largest).word,
+             threadIdx.x % 4 == 0 && place_.has_row(row) && step_ + 1 < segment_.steps() &&
+                 !next_flags_[row].reset());
   }
 
   __forceinline__ void start_from_biases() {
@@ -134,6 +188,9 @@ class ForwardTile : CellValues<K> {
       for_each_index<K::kStates>([&]<int kI>() {
         if (flags.active()) results.state[kI][unit] = cell.state[kI];
       });
+      if (K::kInt8 && place_.has_unit(Place<K>::units_to(run) + unit)) {
+        largest_[row] = larger_magnitude(largest_[row], results.state[0][unit]);
+      }
       for_each_index<kOutputs>(
           [&]<int kI>() { results.output[kI][unit] = flags.active() ? cell.output[kI] : 0; });
       for_each_index<kCell.saved.size>([&]<int kI>() {
@@ -165,6 +222,7 @@ class ForwardTile : CellValues<K> {
 
   int step_;
   Sums<K> sums_;
+  float largest_[K::kThreadRows] = {};  // Of the first state, in the int8 form.
   StepFlags<K> flags_[K::kThreadRows];
   StepFlags<K> next_flags_[K::kThreadRows];
   typename EitherRuns<K>::Fetched states_[K::kStates][K::kThreadRows][K::kRuns];

@@ -14,6 +14,7 @@ namespace rondo::cuda {
 constexpr int kPanelBytes = 128;
 constexpr int kPanelVectors = kPanelBytes / kVectorBytes;
 constexpr int kMmaBytes = 32;  // Of the depth, for one tensor instruction.
+constexpr int kPanelSlices = kPanelBytes / kMmaBytes;
 constexpr int kSlabRows = 64;
 constexpr int kSequencesPerTotal = 16;  // A warp's share of a slab.
 constexpr int kWarpgroupThreads = 128;
@@ -24,6 +25,15 @@ constexpr int kMaxTeams = 4;
 constexpr int kMbarriers = 2 * kMaxSlots + 3 * kMaxTeams + 2;
 // In words. Each counter of finished tiles has a cache line of its own, since many blocks poll it.
 constexpr int kCounterPitch = 32;
+
+// The int8 form may multiply a row several times; see rounding.cuh. Up to this depth, the sums of
+// all those copies fit 32 bits.
+constexpr int kMostCopies = 16;
+constexpr int kDeepestInt8 = 8192;
+constexpr int kRowLanes = 8;  // That look through one row together.
+
+// In words. The ranges of each step start on a vector.
+constexpr int range_pitch(int batch) { return round_up(batch, 4); }
 
 // The gates that get one sum of the input's product and the state's.
 constexpr int shared_gates(const cells::Declaration& cell) {
@@ -49,12 +59,14 @@ constexpr bool suits_tiled_tier(const cells::Declaration& cell) {
 struct TiledOperand {
   int depth = 0;
   int panels = 0;
-  int gates = 0;       // A panel of its weights has this many rows for each unit.
-  int first_gate = 0;  // In the matrix.
-  int own_bank = 0;    // Of its first gate that is not shared.
-  int column = 0;      // In backward, where it starts in a row of gradients.
-  int weight_panel_bytes = 0;
-  int weights_at = 0;  // Among the weights of a column tile.
+  int gates = 0;               // A panel of its weights has this many rows for each unit.
+  int first_gate = 0;          // In the matrix.
+  int own_bank = 0;            // Of its first gate that is not shared.
+  int column = 0;              // In backward, where it starts in a row of gradients.
+  int slices = 0;              // Tensor instructions along the depth.
+  int first_scales = 0;        // In the int8 form, the constant that has its first gate's scales.
+  int weight_panel_bytes = 0;  // That go with one panel of the operand.
+  int weights_at = 0;          // Among the weights of a column tile.
 };
 
 struct TiledGeometry {
@@ -73,13 +85,17 @@ struct TiledGeometry {
   int banks = 0;
   int sums = 0;  // For a thread.
   TiledOperand operand[kTiledOperands] = {};
+  int slot_slices = 0;
+  int constants = 0;     // The cell's, and then any scales of the weights.
   int tile_slots = 0;    // That one tile fills.
   int weight_bytes = 0;  // Of a column tile.
 
-  // Shared memory holds the ring, then any held weights, then the barriers.
+  // Shared memory holds the ring, then any held weights, any ranges, and the barriers.
   int operand_panel_bytes = 0;
   int slot_bytes = 0;
   int held_at = 0;
+  int range_bytes = 0;  // For each slot.
+  int ranges_at = 0;
   int barriers_at = 0;
   int shared_bytes = 0;
 };
@@ -119,9 +135,17 @@ constexpr void lay_out_operands(TiledGeometry& g, const cells::CellShape& shape,
                     .first_gate = stage.first_gate,
                     .own_bank = cell.projected_gates()};
   }
+  // A panel of int8 weights is as deep as two of the operand, so those come in pairs.
+  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
+  const int together = is_int8 ? 2 : 1;
+  g.slot_slices = tiling.team.slot_panels * kPanelSlices / together;
+  g.constants = cell.constants.size;
   for (TiledOperand& operand : g.operand) {
-    operand.panels = ceil_div(operand.depth * element_bytes, kPanelBytes);
-    operand.weight_panel_bytes = operand.gates * tiling.team.units * kPanelBytes;
+    operand.panels = round_up(ceil_div(operand.depth * element_bytes, kPanelBytes), together);
+    operand.slices = ceil_div(operand.depth * element_bytes, together * kMmaBytes);
+    operand.first_scales = g.constants;
+    if (is_int8) g.constants += operand.gates;
+    operand.weight_panel_bytes = operand.gates * tiling.team.units * kPanelBytes / together;
     operand.weights_at = g.weight_bytes;
     g.weight_bytes += operand.panels * operand.weight_panel_bytes;
     g.tile_slots += ceil_div(operand.panels, tiling.team.slot_panels);
@@ -148,7 +172,11 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   const int streamed = larger(g.operand[0].weight_panel_bytes, g.operand[1].weight_panel_bytes);
   g.slot_bytes = team.slot_panels * (g.operand_panel_bytes + (team.holds_weights ? 0 : streamed));
   g.held_at = team.slots * g.slot_bytes;
-  g.barriers_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
+  g.ranges_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
+  // A warp copies 32 vectors at a time.
+  if (tiling.arithmetic == Arithmetic::int8)
+    g.range_bytes = round_up(4 * g.rows, 32 * kVectorBytes);
+  g.barriers_at = g.ranges_at + team.slots * g.range_bytes;
   g.shared_bytes = g.barriers_at + kMbarriers * kMbarrierBytes;
   return g;
 }

@@ -3,6 +3,7 @@
 
 #include "cuda/kernels/arguments.h"
 #include "cuda/kernels/ptx.cuh"
+#include "cuda/kernels/tiled/geometry.h"
 
 namespace rondo::cuda {
 
@@ -48,6 +49,10 @@ __forceinline__ unsigned read_count(const unsigned* counter) {
   unsigned count;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
   return count;
+}
+__forceinline__ void raise_to(unsigned* largest, unsigned value, bool wanted) {
+  asm volatile(RONDO_IF(2) "red.relaxed.gpu.global.max.u32 [%0], %1; }" ::"l"(largest), "r"(value),
+               "r"(int{wanted}));
 }
 __forceinline__ void add_to(float* total, float value, bool wanted) {
   asm volatile(RONDO_IF(2) "red.relaxed.gpu.global.add.f32 [%0], %1; }" ::"l"(total), "f"(value),
@@ -122,6 +127,20 @@ __forceinline__ uint4 load_fragments(unsigned row) {
   return v;
 }
 
+// One slice of 16 columns of a panel of weights, from its `vector` on.
+__forceinline__ uint4 load_weight_fragments(unsigned panel, int column, int vector) {
+  const int lane = threadIdx.x % 32;
+  return load_fragments(panel + column * kPanelBytes +
+                        swizzled(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2));
+}
+
+__forceinline__ void mma_of_bytes(int* sums, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 // The copy engine. A copy counts its bytes at a barrier.
 __forceinline__ void copy_bulk(unsigned to, const void* from, int bytes, unsigned barrier) {
   asm volatile(
@@ -184,12 +203,16 @@ __forceinline__ void wait_for_wgmma() {
 }
 // Keeps the compiler from moving a use of the sum across the instructions above.
 __forceinline__ void hold(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+template <class Word>
+__forceinline__ void hold(Word& sum) {
+  asm volatile("" : "+r"(sum)::"memory");
+}
 
 // Inline assembly has to name every register. The descriptors come first, so that each list is the
 // one before it and some more.
-#define RONDO_EIGHT(i)                                                          \
-  "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3]), \
-      "+f"(sums[(i) + 4]), "+f"(sums[(i) + 5]), "+f"(sums[(i) + 6]), "+f"(sums[(i) + 7])
+#define RONDO_EIGHT(kind, i)                                                    \
+  kind(sums[i]), kind(sums[(i) + 1]), kind(sums[(i) + 2]), kind(sums[(i) + 3]), \
+      kind(sums[(i) + 4]), kind(sums[(i) + 5]), kind(sums[(i) + 6]), kind(sums[(i) + 7])
 #define RONDO_NAMES8 "%2,%3,%4,%5,%6,%7,%8,%9"
 #define RONDO_NAMES16 RONDO_NAMES8 ",%10,%11,%12,%13,%14,%15,%16,%17"
 #define RONDO_NAMES24 RONDO_NAMES16 ",%18,%19,%20,%21,%22,%23,%24,%25"
@@ -206,20 +229,22 @@ __forceinline__ void hold(float& sum) { asm volatile("" : "+f"(sum)::"memory"); 
   RONDO_NAMES96                                                                    \
   ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
   ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
-#define RONDO_SUMS8 RONDO_EIGHT(0)
-#define RONDO_SUMS16 RONDO_SUMS8, RONDO_EIGHT(8)
-#define RONDO_SUMS24 RONDO_SUMS16, RONDO_EIGHT(16)
-#define RONDO_SUMS32 RONDO_SUMS24, RONDO_EIGHT(24)
-#define RONDO_SUMS48 RONDO_SUMS32, RONDO_EIGHT(32), RONDO_EIGHT(40)
-#define RONDO_SUMS64 RONDO_SUMS48, RONDO_EIGHT(48), RONDO_EIGHT(56)
-#define RONDO_SUMS96 \
-  RONDO_SUMS64, RONDO_EIGHT(64), RONDO_EIGHT(72), RONDO_EIGHT(80), RONDO_EIGHT(88)
-#define RONDO_SUMS128 \
-  RONDO_SUMS96, RONDO_EIGHT(96), RONDO_EIGHT(104), RONDO_EIGHT(112), RONDO_EIGHT(120)
+#define RONDO_SUMS8(kind) RONDO_EIGHT(kind, 0)
+#define RONDO_SUMS16(kind) RONDO_SUMS8(kind), RONDO_EIGHT(kind, 8)
+#define RONDO_SUMS24(kind) RONDO_SUMS16(kind), RONDO_EIGHT(kind, 16)
+#define RONDO_SUMS32(kind) RONDO_SUMS24(kind), RONDO_EIGHT(kind, 24)
+#define RONDO_SUMS48(kind) RONDO_SUMS32(kind), RONDO_EIGHT(kind, 32), RONDO_EIGHT(kind, 40)
+#define RONDO_SUMS64(kind) RONDO_SUMS48(kind), RONDO_EIGHT(kind, 48), RONDO_EIGHT(kind, 56)
+#define RONDO_SUMS96(kind)                                                                 \
+  RONDO_SUMS64(kind), RONDO_EIGHT(kind, 64), RONDO_EIGHT(kind, 72), RONDO_EIGHT(kind, 80), \
+      RONDO_EIGHT(kind, 88)
+#define RONDO_SUMS128(kind)                                                                  \
+  RONDO_SUMS96(kind), RONDO_EIGHT(kind, 96), RONDO_EIGHT(kind, 104), RONDO_EIGHT(kind, 112), \
+      RONDO_EIGHT(kind, 120)
 #define RONDO_WGMMA_AS(columns, count, types, options)                                    \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" RONDO_NAMES##count \
                "}, %0, %1, 1, 1, 1" options ";"                                           \
-               : "+l"(a), "+l"(b), RONDO_SUMS##count)
+               : "+l"(a), "+l"(b), RONDO_SUMS##count("+f"))
 #define RONDO_WGMMA(columns, count)                                                   \
   if constexpr (kColumns >= (columns)) {                                              \
     if constexpr (kSame<T, F16>) {                                                    \
@@ -240,6 +265,30 @@ __forceinline__ void wgmma(float* sums, unsigned first_a, unsigned first_b) {
   // clang-format off
   RONDO_WGMMA(256, 128) RONDO_WGMMA(192, 96) RONDO_WGMMA(128, 64) RONDO_WGMMA(96, 48)
   RONDO_WGMMA(64, 32) RONDO_WGMMA(48, 24) RONDO_WGMMA(32, 16) RONDO_WGMMA(16, 8) {
+    static_assert(kColumns == 0);
+  }
+  // clang-format on
+}
+
+#define RONDO_WGMMA_OF_BYTES(columns, count, a_names)                                              \
+  if constexpr (kColumns >= (columns)) {                                                           \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32.s8.s8 {" RONDO_NAMES##count \
+                 "}, {" a_names "}, %1, 1;"                                                        \
+                 : "+l"(unused), "+l"(b), RONDO_SUMS##count("+r")                                  \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));                                        \
+    wgmma_of_bytes<kColumns - (columns)>(sums + (count), a, first_b + 8 * (columns));              \
+  } else
+
+// The same for int8, with `a` in registers.
+template <int kColumns>
+__forceinline__ void wgmma_of_bytes(int* sums, uint4 a, unsigned first_b) {
+  [[maybe_unused]] unsigned long long unused = 0;
+  [[maybe_unused]] unsigned long long b = kPanelLayout | first_b;
+  // clang-format off
+  RONDO_WGMMA_OF_BYTES(192, 96, "%98,%99,%100,%101") RONDO_WGMMA_OF_BYTES(128, 64, "%66,%67,%68,%69")
+  RONDO_WGMMA_OF_BYTES(96, 48, "%50,%51,%52,%53") RONDO_WGMMA_OF_BYTES(64, 32, "%34,%35,%36,%37")
+  RONDO_WGMMA_OF_BYTES(48, 24, "%26,%27,%28,%29") RONDO_WGMMA_OF_BYTES(32, 16, "%18,%19,%20,%21")
+  RONDO_WGMMA_OF_BYTES(16, 8, "%10,%11,%12,%13") {
     static_assert(kColumns == 0);
   }
   // clang-format on

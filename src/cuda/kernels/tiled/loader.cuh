@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/tiled/ring.cuh"
+#include "cuda/kernels/tiled/rounding.cuh"
 
 namespace rondo::cuda {
 
@@ -69,11 +70,11 @@ class Loader {
   __forceinline__ void load_held_weights(const Tile<K>& tile) const {
     const unsigned landed = Ring<K>::weights_landed();
     fill(landed, kWeightBytes,
-         [&] { copy_weights<kWeightBytes>(Ring<K>::held_weights(), weights(tile), landed); });
+         [&] { copy_bytes<kWeightBytes>(Ring<K>::held_weights(), weights(tile), landed); });
   }
 
   template <int kBytes>
-  static __forceinline__ void copy_weights(unsigned to, const char* from, unsigned barrier) {
+  static __forceinline__ void copy_bytes(unsigned to, const char* from, unsigned barrier) {
     if constexpr (kHasEngine) {
       copy_bulk(to, from, kBytes, barrier);
     } else {
@@ -116,16 +117,25 @@ class Loader {
     constexpr int kWeightsAt = K::kGeometry.operand[kIndex].weights_at;
     constexpr int kStreamed =
         K::kTeam.holds_weights ? 0 : K::kGeometry.operand[kIndex].weight_panel_bytes;
+    constexpr int kRangeBytes = K::kGeometry.range_bytes;
+    const int range_bytes = first == 0 ? kRangeBytes : 0;
     ring_.wait_until_emptied();
-    fill(ring_.filled(), kPanels * (kRows * kPanelBytes + kStreamed), [&] {
+    fill(ring_.filled(), kPanels * (kRows * kPanelBytes + kStreamed) + range_bytes, [&] {
+      if (range_bytes > 0) {
+        const unsigned* ranges =
+            ranges_of(segment(tile), kIndex, tile.round(), sizes_.steps, sizes_.batch);
+        copy_bytes<kRangeBytes>(ring_.ranges(),
+                                reinterpret_cast<const char*>(ranges + tile.row_tile() * kRows),
+                                ring_.filled());
+      }
 #pragma unroll
       for (int i = 0; i < kPanels; ++i) {
         copy_rows<kIndex>(ring_.operand() + i * kRows * kPanelBytes, tile, step, first + i);
       }
       if constexpr (kStreamed > 0) {
-        copy_weights<kPanels * kStreamed>(ring_.streamed_weights(),
-                                          weights(tile) + kWeightsAt + first * kStreamed,
-                                          ring_.filled());
+        copy_bytes<kPanels * kStreamed>(ring_.streamed_weights(),
+                                        weights(tile) + kWeightsAt + first * kStreamed,
+                                        ring_.filled());
       }
     });
     ring_.advance();

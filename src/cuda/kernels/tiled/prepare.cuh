@@ -7,14 +7,10 @@
 #pragma once
 
 #include "cuda/kernels/tiled/cell_values.cuh"
+#include "cuda/kernels/tiled/items.cuh"
+#include "cuda/kernels/tiled/prepare_int8.cuh"
 
 namespace rondo::cuda {
-
-template <class Visit>
-__forceinline__ void for_each_item(long long count, const Visit& visit) {
-  const long long threads = static_cast<long long>(gridDim.x) * kPrepareThreads;
-  for (long long i = blockIdx.x * kPrepareThreads + threadIdx.x; i < count; i += threads) visit(i);
-}
 
 template <class K, int kIndex>
 __forceinline__ void pack_weights(const View& matrix, char* packed) {
@@ -105,10 +101,16 @@ __forceinline__ void prepare_tiled(const Arguments& arguments) {
   let_next_kernel_start();
 
   sum_constants(segment, scratch.constants);
-  pack_weights<K, 0>(K::kBackward ? segment.matrix(kMatrix) : segment.input_matrix(),
-                     scratch.weights);
-  if constexpr (K::kGeometry.operand[1].depth > 0) {
-    pack_weights<K, 1>(segment.matrix(kMatrix), scratch.weights);
+  if constexpr (K::kInt8) {
+    pack_bytes<K, 0>(segment.input_matrix(), scratch);
+    pack_bytes<K, 1>(segment.matrix(kMatrix), scratch);
+    find_ranges(segment, scratch);
+  } else {
+    pack_weights<K, 0>(K::kBackward ? segment.matrix(kMatrix) : segment.input_matrix(),
+                       scratch.weights);
+    if constexpr (K::kGeometry.operand[1].depth > 0) {
+      pack_weights<K, 1>(segment.matrix(kMatrix), scratch.weights);
+    }
   }
   for_each_item(ceil_div(segment.batch(), kSlabRows),
                 [&](int tile) { scratch.finished[tile * kCounterPitch] = 0; });

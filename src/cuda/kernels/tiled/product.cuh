@@ -1,6 +1,7 @@
 // A team's products, from the panels in the ring to sums in registers.
 #pragma once
 
+#include "cuda/kernels/tiled/integer_sums.cuh"
 #include "cuda/kernels/tiled/ring.cuh"
 
 namespace rondo::cuda {
@@ -15,11 +16,15 @@ struct Sums {
   float slab[kSlabs][kPerSlab];
 
   __forceinline__ float& at(int bank, int row, int run, int unit) {
-    return slab[row / 2][bank * kPerBank + (run * K::kRun + unit) / 2 * 4 + row % 2 * 2 + unit % 2];
+    return slab[row / 2][sum_index<K>(bank, row, run, unit)];
   }
   __forceinline__ void hold_all() {
 #pragma unroll
     for (int i = 0; i < kSlabs * kPerSlab; ++i) hold(slab[i / kPerSlab][i % kPerSlab]);
+  }
+  __forceinline__ void spoil() {
+#pragma unroll
+    for (int row = 0; row < K::kThreadRows; ++row) at(0, row, 0, 0) = __uint_as_float(~0U);
   }
 };
 
@@ -46,13 +51,18 @@ class Product {
     }
   }
 
+  template <int kIndex>
+  __forceinline__ IntegerSums<K, kIndex> integer_sums() const {
+    ring_.wait_until_filled();
+    return {ring_.ranges(), team_warp_};
+  }
+
   // `meanwhile` runs while the tensor cores work on the first slot. Once a panel of the last
   // round's results has come, so has all else that the round stored.
-  template <int kIndex, class Meanwhile>
-  __forceinline__ void add(Sums<K>& sums, const Meanwhile& meanwhile) {
-    constexpr int kInSlot = K::kTeam.slot_panels * kPanelSlices;
-    constexpr int kSlices =
-        ceil_div(K::kGeometry.operand[kIndex].depth * int{sizeof(Element)}, kMmaBytes);
+  template <int kIndex, class AnySums, class Meanwhile>
+  __forceinline__ void add(AnySums& sums, const Meanwhile& meanwhile) {
+    constexpr int kInSlot = K::kGeometry.slot_slices;
+    constexpr int kSlices = K::kGeometry.operand[kIndex].slices;
     if constexpr (kIsAsync && kIndex == 0) sums.hold_all();
     add_slot<kIndex, smaller(kInSlot, kSlices)>(sums, 0);
     meanwhile();
@@ -62,12 +72,13 @@ class Product {
       add_slot<kIndex, kSlices % kInSlot>(sums, kSlices / kInSlot);
     }
   }
-  template <int kIndex>
-  __forceinline__ void add(Sums<K>& sums) {
+  template <int kIndex, class AnySums>
+  __forceinline__ void add(AnySums& sums) {
     add<kIndex>(sums, [] {});
   }
 
-  __forceinline__ void finish(Sums<K>& sums) {
+  template <class AnySums>
+  __forceinline__ void finish(AnySums& sums) {
     if constexpr (kIsAsync) {
       wait_for_wgmma<0>();
       sums.hold_all();
@@ -75,10 +86,7 @@ class Product {
       in_use_ = 0;
     }
     // Sums from operands that never arrived must not pass for results.
-    if (load_word(Ring<K>::gave_up()) != 0) {
-#pragma unroll
-      for (int row = 0; row < K::kThreadRows; ++row) sums.at(0, row, 0, 0) = __uint_as_float(~0U);
-    }
+    if (load_word(Ring<K>::gave_up()) != 0) sums.spoil();
   }
 
  private:
@@ -87,12 +95,11 @@ class Product {
   static constexpr int kTeams = K::kTeam.teams;
   static constexpr int kSlabs = K::kTeam.slabs;
   static constexpr int kUnits = K::kTeam.units;
-  static constexpr int kPanelSlices = kPanelBytes / kMmaBytes;
   static constexpr int kOperandPitch = K::kGeometry.operand_panel_bytes;
   static constexpr int kSharedColumns = K::kGeometry.shared_banks * kUnits;
 
-  template <int kIndex, int kSlices>
-  __forceinline__ void add_slot(Sums<K>& sums, int slot) {
+  template <int kIndex, int kSlices, class AnySums>
+  __forceinline__ void add_slot(AnySums& sums, int slot) {
     constexpr int kWeightsAt = K::kGeometry.operand[kIndex].weights_at;
     constexpr int kPitch = K::kGeometry.operand[kIndex].weight_panel_bytes;
     constexpr int kOwnColumns = K::kGeometry.operand[kIndex].gates * kUnits - kSharedColumns;
@@ -102,14 +109,19 @@ class Product {
         kHeld ? Ring<K>::held_weights() + kWeightsAt + slot * (K::kTeam.slot_panels * kPitch)
               : ring_.streamed_weights();
     ring_.wait_until_filled();
-    if constexpr (kIsAsync) {
+    if constexpr (K::kInt8) {
+      sums.template add<kSlices>(ring_.operand(), weights);
+    } else if constexpr (kIsAsync) {
       multiply_as_warpgroup<kSlices, kPitch, kOwnColumns, kOwnAt>(sums, weights);
       // This slot's instructions are queued, so the tensor cores stay busy during the wait.
       wait_for_wgmma<1>();
+    } else {
+      multiply_as_warp<kSlices, kPitch, kOwnColumns, kOwnAt>(sums, weights);
+    }
+    if constexpr (kIsAsync && !(K::kInt8 && kHeld)) {
       release(in_use_);
       in_use_ = ring_.emptied();
     } else {
-      multiply_as_warp<kSlices, kPitch, kOwnColumns, kOwnAt>(sums, weights);
       __syncwarp();
       release(ring_.emptied());
     }
@@ -156,8 +168,7 @@ class Product {
       }
 #pragma unroll
       for (int column = 0; column < kSharedColumns + kOwnColumns; column += 16) {
-        const uint4 b = load_fragments(weights + panel * kPitch + column * kPanelBytes +
-                                       swizzled(lane / 16 * 8 + lane % 8, vector + lane / 8 % 2));
+        const uint4 b = load_weight_fragments(weights + panel * kPitch, column, vector);
         const int at =
             column < kSharedColumns ? column / 2 : kOwnAt + (column - kSharedColumns) / 2;
 #pragma unroll

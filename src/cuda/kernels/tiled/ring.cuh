@@ -53,6 +53,11 @@ class Ring {
     constexpr int kAt = K::kTeam.slot_panels * K::kGeometry.operand_panel_bytes;
     return operand() + kAt;
   }
+  // The first slot of an operand brings the ranges of its rows.
+  __forceinline__ unsigned ranges() const {
+    constexpr int kAt = K::kGeometry.ranges_at, kBytes = K::kGeometry.range_bytes;
+    return panel_address(kAt + slot_ * kBytes);
+  }
   __forceinline__ unsigned filled() const { return barrier(slot_); }
   __forceinline__ unsigned emptied() const { return barrier(kMaxSlots + slot_); }
 

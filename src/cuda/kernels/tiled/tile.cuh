@@ -13,6 +13,7 @@ struct TiledTraits : CellTraits<Config> {
   static constexpr TiledGeometry kGeometry = tiled_geometry(Config::kShape, Config::kTiling);
   static constexpr TeamTiling kTeam = Config::kTiling.team;
   static constexpr bool kBackward = Config::kTiling.backward;
+  static constexpr bool kInt8 = Config::kTiling.arithmetic == Arithmetic::int8;
   static constexpr int kBlocks = Config::kTiling.blocks;
   static constexpr int kWidth = kGeometry.width;
   static constexpr int kRun = kGeometry.run;
@@ -86,6 +87,13 @@ struct Place {
     return !kHasPadding || unit + past_first < K::kWidth;
   }
 };
+
+// Where the tensor cores keep a thread's sum, among those of one slab.
+template <class K>
+constexpr int sum_index(int bank, int row, int run, int unit) {
+  constexpr int kPerBank = K::kTeam.units / 2;
+  return bank * kPerBank + (run * K::kRun + unit) / 2 * 4 + row % 2 * 2 + unit % 2;
+}
 
 // The first of a warp's rows in a tile.
 template <class K>

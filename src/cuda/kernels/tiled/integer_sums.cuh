@@ -1,0 +1,120 @@
+// A thread's sums for one operand in the int8 form. The operand arrives as f16 and is rounded on
+// its way to the tensor cores, because its scale is known only when all its column tiles are done.
+#pragma once
+
+#include "cuda/kernels/tiled/rounding.cuh"
+
+namespace rondo::cuda {
+
+template <class K, int kIndex>
+class IntegerSums {
+  static constexpr int kColumns = K::kGeometry.operand[kIndex].gates * K::kTeam.units;
+  static constexpr int kCount = kColumns / 2;
+  static_assert(K::kTeam.slabs == 1);
+
+ public:
+  // The input's sums while they wait for the state's. As bf16 they take half the registers.
+  struct Kept {
+    unsigned pairs[kCount / 2];
+    float scales[2];
+
+    __forceinline__ float at(int gate, int row, int run, int unit) const {
+      const int index = sum_index<K>(gate, row, run, unit);
+      const unsigned pair = pairs[index / 2];
+      return __uint_as_float(index % 2 == 0 ? pair << 16 : pair & 0xFFFF0000) * scales[row];
+    }
+  };
+
+  // `ranges` is the shared address of those of the tile's rows.
+  __forceinline__ IntegerSums(unsigned ranges, int team_warp)
+      : first_row_(first_row_of<K>(team_warp)) {
+    const int lane = threadIdx.x % 32;
+    const auto range = [&](int row) { return Range{load_word(ranges + row * sizeof(Range))}; };
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      ranges_[row] = range(first_row_ + lane / 4 + Place<K>::sequences_to(row));
+      rounders_[row] = {ranges_[row], 0};
+    }
+    if constexpr (kHasCopies) {
+      // The warps of a warpgroup must all run the same instructions.
+      const int row = first_row_ / kSlabRows * kSlabRows + lane;
+      copies_ = __reduce_max_sync(~0U, max(range(row).copies(), range(row + 32).copies()));
+    }
+    if constexpr (kIsAsync) hold_all();
+  }
+
+  template <int kSlices>
+  __forceinline__ void add(unsigned operand, unsigned weights) {
+    add_copy<kSlices>(operand, weights, rounders_);
+#pragma unroll 1
+    for (int copy = 1; copy < copies_; ++copy) {
+      add_copy<kSlices>(operand, weights, {{ranges_[0], copy}, {ranges_[1], copy}});
+    }
+  }
+
+  __forceinline__ void hold_all() {
+#pragma unroll
+    for (int& sum : sums_) hold(sum);
+  }
+  __forceinline__ void spoil() { ranges_[0] = ranges_[1] = Range::of(__uint_as_float(~0U)); }
+
+  // These lack the scales of the weights.
+  __forceinline__ float at(int gate, int row, int run, int unit) const {
+    return static_cast<float>(sums_[sum_index<K>(gate, row, run, unit)]) * ranges_[row].scale();
+  }
+  __forceinline__ Kept keep() const {
+    Kept kept{{}, {ranges_[0].scale(), ranges_[1].scale()}};
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      kept.pairs[i] = encode_pair<Bf16>(sums_[2 * i], sums_[2 * i + 1]);
+      hold(kept.pairs[i]);
+    }
+    return kept;
+  }
+
+ private:
+  static constexpr bool kIsAsync = K::kTeam.warpgroup_mma;
+  static constexpr bool kHasCopies = kIndex == 0;  // A state is even enough without.
+  using Rounders = Rounder<kHasCopies>[2];
+
+  template <int kSlices>
+  __forceinline__ void add_copy(unsigned operand, unsigned weights, const Rounders& rounders) {
+    constexpr int kOperandPitch = K::kGeometry.operand_panel_bytes;
+    const int lane = threadIdx.x % 32;
+    const auto values = [&](int slice, int half) {
+      return load_fragments(operand + slice / 2 * kOperandPitch + first_row_ * kPanelBytes +
+                            swizzled(lane % 16, slice % 2 * 4 + half * 2 + lane / 16));
+    };
+    uint4 low = values(0, 0), high = values(0, 1);
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      const uint4 a = {rounders[0].bytes(low.x, low.z), rounders[1].bytes(low.y, low.w),
+                       rounders[0].bytes(high.x, high.z), rounders[1].bytes(high.y, high.w)};
+      if (slice + 1 < kSlices) low = values(slice + 1, 0), high = values(slice + 1, 1);
+      const unsigned panel = weights + slice / kPanelSlices * kColumns * kPanelBytes;
+      const int vector = slice % kPanelSlices * 2;
+      if constexpr (kIsAsync) {
+        begin_wgmma_group();
+        wgmma_of_bytes<kColumns>(sums_, a, panel_descriptor(panel) + vector);
+        end_wgmma_group();
+        // An instruction reads its registers for as long as it runs, so only few may be in flight.
+        wait_for_wgmma<1>();
+      } else {
+#pragma unroll
+        for (int column = 0; column < kColumns; column += 16) {
+          const uint4 b = load_weight_fragments(panel, column, vector);
+          mma_of_bytes(sums_ + column / 2, a, {b.x, b.y});
+          mma_of_bytes(sums_ + column / 2 + 4, a, {b.z, b.w});
+        }
+      }
+    }
+  }
+
+  int sums_[kCount] = {};
+  int first_row_;
+  int copies_ = 1;
+  Range ranges_[2];
+  Rounders rounders_;
+};
+
+}  // namespace rondo::cuda
