@@ -42,7 +42,8 @@ TEST_P(Int8Form, EveryCellOfOneStageKeepsItsBoundAtEveryScale) {
   std::vector<Spec> specs{{.input = 20, .hidden = 70, .peephole = true},
                           {.input = 9, .hidden = 33, .layers = 2, .direction = Direction::concat},
                           {.input = 300, .hidden = 256}};
-  for (const Cell cell : {Cell::gru, Cell::augru, Cell::rnn_tanh, Cell::rnn_relu, Cell::rnn_logistic}) {
+  for (const Cell cell :
+       {Cell::gru, Cell::augru, Cell::rnn_tanh, Cell::rnn_relu, Cell::rnn_logistic}) {
     specs.push_back({.cell = cell, .input = 137, .hidden = 50});
   }
   std::vector<Case> tests;
@@ -87,7 +88,8 @@ TEST_P(Int8Form, ASequenceDependsNeitherOnItsNeighboursNorOnItsCuts) {
 
   const Tensor zeros = Tensor::zeros({1, 1, 48}, DType::f32, kGpu);
   const Tensor x = call.x.slice(1, 2, 3);
-  const Output first = model.forward(x.slice(0, 0, 7), {.h0 = zeros, .c0 = zeros, .plan = test.plan});
+  const Output first =
+      model.forward(x.slice(0, 0, 7), {.h0 = zeros, .c0 = zeros, .plan = test.plan});
   const Output rest =
       model.forward(x.slice(0, 7, 20), {.h0 = first.h, .c0 = first.c, .plan = test.plan});
   EXPECT_TRUE(same_bits(first.y, together.slice(1, 2, 3).slice(0, 0, 7)));

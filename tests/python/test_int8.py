@@ -66,8 +66,12 @@ def test_trained_layers_keep_the_bound_and_beat_onnx_runtime(corpus, tmp_path, t
         def in_onnx_order(tensor):
             return np.concatenate([np.split(np.asarray(tensor), 4)[gate] for gate in (0, 3, 1, 2)])
 
-        bias = np.concatenate([in_onnx_order(own.bias_ih), in_onnx_order(own.bias_hh)])
-        tensors = {"W": in_onnx_order(own.weight_ih), "R": in_onnx_order(own.weight_hh), "B": bias}
+        bias = np.concatenate([in_onnx_order(own["bias_ih"]), in_onnx_order(own["bias_hh"])])
+        tensors = {
+            "W": in_onnx_order(own["weight_ih"]),
+            "R": in_onnx_order(own["weight_hh"]),
+            "B": bias,
+        }
         alone = node_model("LSTM", {name: tensor[None] for name, tensor in tensors.items()})
         assert error(runtime_outputs(alone, {"X": x})[0][:, 0], exact) < 1e-4
         theirs = runtime_outputs(quantised(alone, tmp_path), {"X": x})[0][:, 0]

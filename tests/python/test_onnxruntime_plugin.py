@@ -328,7 +328,7 @@ def test_a_pool_that_is_smaller_than_the_option_says():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"weight_dtype": "f64"}, 'weight_dtype is "f64"; it must be f32, f16 or bf16'),
+        ({"weight_dtype": "f64"}, 'weight_dtype is "f64"; it must be f32, f16, bf16 or int8'),
         ({"intra_op_num_threads": "2x"}, 'intra_op_num_threads is "2x"'),
         ({"intra_op_num_threads": "99999999999"}, 'intra_op_num_threads is "99999999999"'),
         ({"weights": "f16"}, 'there is no option "weights"'),

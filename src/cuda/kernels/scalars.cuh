@@ -45,16 +45,16 @@ using Raw = unsigned;
 // Leaves `raw` as it is unless `wanted`.
 template <class T>
 __forceinline__ Raw load_raw(const T* from, bool wanted, Raw raw = 0) {
-#define RONDO_LOAD(type)                                    \
+#define RONDO_LOAD_RAW(type)                                \
   asm volatile(RONDO_IF(2) "ld.global." type " %0, [%1]; }" \
                : "+r"(raw)                                  \
                : "l"(from), "r"(int{wanted}))
   if constexpr (sizeof(T) == 4) {
-    RONDO_LOAD("b32");
+    RONDO_LOAD_RAW("b32");
   } else if constexpr (sizeof(T) == 2) {
-    RONDO_LOAD("u16");
+    RONDO_LOAD_RAW("u16");
   } else {
-    RONDO_LOAD("u8");
+    RONDO_LOAD_RAW("u8");
   }
   return raw;
 }
@@ -199,6 +199,11 @@ struct Math : Functions<kExact> {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
   }
+};
+
+// Its sigmoid takes the special function unit half as long, but is accurate only to about 2e-4.
+struct RoughMath : Math<false> {
+  static __forceinline__ float sigmoid(float x) { return fmaf(tanh(0.5F * x), 0.5F, 0.5F); }
 };
 
 }  // namespace rondo::cuda

@@ -125,7 +125,7 @@ class ModelReader {
         fail("a scale or a zero point of its input {} has shape {}; it needs [{}] or [{}, {}]",
              kInputNames[input], to_string(given.shape()), shape[0], shape[0], shape[1]);
       }
-      return given.to(DType::f32).reshape({shape[0], -1, 1});
+      return given.to(DType::f32).contiguous().reshape({shape[0], -1, 1});
     };
     const Tensor factors = by_row(*scale), offsets = by_row(*zero);
     Tensor& result = dequantized_[{values, scale, zero}];

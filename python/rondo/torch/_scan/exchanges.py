@@ -136,6 +136,8 @@ class Exchanges:
         offsets = at.offsets_along(source.shape, axes)
         count, rest = divmod(len(offsets) * groups.count, len(places))
         is_even = rest == 0 and 0 < count <= _MOST_TERMS and len(offsets) % count == 0
+        # A sum of single units would need a state for each of them.
+        is_even &= len(places) > 1 or node.name in ("amax", "amin")
         terms = [
             value
             for run in np.split(offsets, count if is_even else 1)

@@ -40,6 +40,8 @@ class ForwardTile : CellValues<K> {
   static constexpr int kShared = K::kGeometry.shared_banks;
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
 
+  using CellMath = typename Choose<K::kInt8, RoughMath, Math<K::kExact>>::Type;
+
   struct Results {
     Run state[K::kStates];
     Run output[kOutputs];
@@ -52,7 +54,10 @@ class ForwardTile : CellValues<K> {
   }
 
   __forceinline__ void multiply(Product<K>& product) {
-    start_from_biases();
+    for_each_index<K::kGeometry.banks>([&]<int kBank>() {
+#pragma unroll
+      for (int run = 0; run < K::kRuns; ++run) start_from_bias<kBank>(run);
+    });
     product.wait_for_turn();
     product.template add<0>(sums_);
     product.template add<1>(sums_, [&] { fetch(); });
@@ -63,33 +68,37 @@ class ForwardTile : CellValues<K> {
   // The two operands have different scales, so their sums meet only as floats.
   __forceinline__ void multiply_bytes(Product<K>& product) {
     product.wait_for_turn();
-    auto of_input = product.template integer_sums<0>();
-    product.template add<0>(of_input);
-    product.finish(of_input);
-    const auto kept = of_input.keep();
-    auto of_state = product.template integer_sums<1>();
-    product.template add<1>(of_state);
+    IntegerSums<K> integers;
+    product.template start<0>(integers);
+    product.template add<0>(integers);
+    product.finish(integers);
+    const auto kept = integers.keep();
+    product.template start<1>(integers);
+    product.template add<1>(integers);
     product.pass_turn();
-    product.finish(of_state);
+    product.finish(integers);
     fetch();
-    start_from_biases();
-    add_scaled<0>(kept);
-    add_scaled<1>(of_state);
+    for_each_index<K::kGeometry.banks>([&]<int kBank>() {
+#pragma unroll
+      for (int run = 0; run < K::kRuns; ++run) {
+        start_from_bias<kBank>(run);
+        add_scaled<0, kBank>(kept, run);
+        add_scaled<1, kBank>(integers, run);
+      }
+    });
   }
 
-  template <int kIndex, class Unscaled>
-  __forceinline__ void add_scaled(const Unscaled& unscaled) {
+  template <int kIndex, int kBank, class Unscaled>
+  __forceinline__ void add_scaled(const Unscaled& unscaled, int run) {
     constexpr TiledOperand kOperand = K::kGeometry.operand[kIndex];
-#pragma unroll
-    for (int i = 0; i < kOperand.gates * K::kRuns; ++i) {
-      const int gate = i / K::kRuns, run = i % K::kRuns;
-      const int bank = gate < kShared ? gate : kOperand.own_bank + gate - kShared;
+    constexpr int kGate = kBank < kShared ? kBank : kBank - kOperand.own_bank + kShared;
+    if constexpr (kBank < kShared || (kGate >= kShared && kGate < kOperand.gates)) {
       Run scales;
-      Base::read_constant(scales, kOperand.first_scales + gate, run);
+      Base::read_constant(scales, kOperand.first_scales + kGate, run);
 #pragma unroll
-      for (int j = 0; j < K::kThreadRows * kRun; ++j) {
-        const int row = j / kRun, unit = j % kRun;
-        sums_.at(bank, row, run, unit) += unscaled.at(gate, row, run, unit) * scales[unit];
+      for (int i = 0; i < K::kThreadRows * kRun; ++i) {
+        const int row = i / kRun, unit = i % kRun;
+        sums_.at(kBank, row, run, unit) += unscaled.at(kGate, row, run, unit) * scales[unit];
       }
     }
   }
@@ -105,19 +114,15 @@ class ForwardTile : CellValues<K> {
                  !next_flags_[row].reset());
   }
 
-  __forceinline__ void start_from_biases() {
-    for_each_index<K::kGeometry.banks>([&]<int kBank>() {
-      constexpr int kBias = bias_of_bank(kBank);
+  template <int kBank>
+  __forceinline__ void start_from_bias(int run) {
+    constexpr int kBias = bias_of_bank(kBank);
+    Run bias = {};
+    if constexpr (kBias != cells::kNone) Base::read_constant(bias, kBias, run);
 #pragma unroll
-      for (int run = 0; run < K::kRuns; ++run) {
-        Run bias = {};
-        if constexpr (kBias != cells::kNone) Base::read_constant(bias, kBias, run);
-#pragma unroll
-        for (int i = 0; i < K::kThreadRows * kRun; ++i) {
-          sums_.at(kBank, i / kRun, run, i % kRun) = bias[i % kRun];
-        }
-      }
-    });
+    for (int i = 0; i < K::kThreadRows * kRun; ++i) {
+      sums_.at(kBank, i / kRun, run, i % kRun) = bias[i % kRun];
+    }
   }
 
   __forceinline__ void fetch() {
@@ -183,7 +188,7 @@ class ForwardTile : CellValues<K> {
             kI < kShared ? -0.F : sums_.at(K::kGates + kI - kShared, row, run, unit);
       });
 
-      K::Cell::template forward<Math<K::kExact>, 0>(cell);
+      K::Cell::template forward<CellMath, 0>(cell);
 
       for_each_index<K::kStates>([&]<int kI>() {
         if (flags.active()) results.state[kI][unit] = cell.state[kI];

@@ -270,19 +270,20 @@ __forceinline__ void wgmma(float* sums, unsigned first_a, unsigned first_b) {
   // clang-format on
 }
 
-#define RONDO_WGMMA_OF_BYTES(columns, count, a_names)                                              \
-  if constexpr (kColumns >= (columns)) {                                                           \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32.s8.s8 {" RONDO_NAMES##count \
-                 "}, {" a_names "}, %1, 1;"                                                        \
-                 : "+l"(unused), "+l"(b), RONDO_SUMS##count("+r")                                  \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));                                        \
-    wgmma_of_bytes<kColumns - (columns)>(sums + (count), a, first_b + 8 * (columns));              \
+#define RONDO_WGMMA_OF_BYTES(columns, count, a_names)                                       \
+  if constexpr (kColumns >= (columns)) {                                                    \
+    asm volatile(                                                                           \
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; wgmma.mma_async.sync.aligned.m64n" #columns  \
+        "k32.s32.s8.s8 {" RONDO_NAMES##count "}, {" a_names "}, %1, p; }"                   \
+        : "+r"(flag), "+l"(b), RONDO_SUMS##count("+r")                                      \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));                                          \
+    wgmma_of_bytes<kColumns - (columns)>(sums + (count), a, first_b + 8 * (columns), adds); \
   } else
 
-// The same for int8, with `a` in registers.
+// The same for int8, with `a` in registers. Unless it `adds`, it replaces the sums.
 template <int kColumns>
-__forceinline__ void wgmma_of_bytes(int* sums, uint4 a, unsigned first_b) {
-  [[maybe_unused]] unsigned long long unused = 0;
+__forceinline__ void wgmma_of_bytes(int* sums, uint4 a, unsigned first_b, bool adds) {
+  [[maybe_unused]] int flag = adds;
   [[maybe_unused]] unsigned long long b = kPanelLayout | first_b;
   // clang-format off
   RONDO_WGMMA_OF_BYTES(192, 96, "%98,%99,%100,%101") RONDO_WGMMA_OF_BYTES(128, 64, "%66,%67,%68,%69")

@@ -1,21 +1,24 @@
-// A thread's sums for one operand in the int8 form. The operand arrives as f16 and is rounded on
-// its way to the tensor cores, because its scale is known only when all its column tiles are done.
+// A thread's sums in the int8 form, for one operand after the other. Each arrives as f16 and is
+// rounded on its way to the tensor cores, because its scale is known only when all its column tiles
+// are done.
 #pragma once
 
 #include "cuda/kernels/tiled/rounding.cuh"
 
 namespace rondo::cuda {
 
-template <class K, int kIndex>
+template <class K>
 class IntegerSums {
-  static constexpr int kColumns = K::kGeometry.operand[kIndex].gates * K::kTeam.units;
-  static constexpr int kCount = kColumns / 2;
+  static constexpr int columns(int operand) {
+    return K::kGeometry.operand[operand].gates * K::kTeam.units;
+  }
+  static constexpr int kKept = columns(0) / 4;
   static_assert(K::kTeam.slabs == 1);
 
  public:
   // The input's sums while they wait for the state's. As bf16 they take half the registers.
   struct Kept {
-    unsigned pairs[kCount / 2];
+    unsigned pairs[kKept];
     float scales[2];
 
     __forceinline__ float at(int gate, int row, int run, int unit) const {
@@ -26,29 +29,35 @@ class IntegerSums {
   };
 
   // `ranges` is the shared address of those of the tile's rows.
-  __forceinline__ IntegerSums(unsigned ranges, int team_warp)
-      : first_row_(first_row_of<K>(team_warp)) {
+  template <int kIndex>
+  __forceinline__ void start(unsigned ranges, int team_warp) {
+    first_row_ = first_row_of<K>(team_warp);
     const int lane = threadIdx.x % 32;
     const auto range = [&](int row) { return Range{load_word(ranges + row * sizeof(Range))}; };
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       ranges_[row] = range(first_row_ + lane / 4 + Place<K>::sequences_to(row));
       rounders_[row] = {ranges_[row], 0};
+      scales_[row] = ranges_[row].scale();
     }
-    if constexpr (kHasCopies) {
+    if constexpr (has_copies(kIndex)) {
       // The warps of a warpgroup must all run the same instructions.
       const int row = first_row_ / kSlabRows * kSlabRows + lane;
       copies_ = __reduce_max_sync(~0U, max(range(row).copies(), range(row + 32).copies()));
     }
-    if constexpr (kIsAsync) hold_all();
+    started_ = false;
+    if constexpr (!kIsAsync) {
+#pragma unroll
+      for (int& sum : sums_) sum = 0;
+    }
   }
 
-  template <int kSlices>
+  template <int kIndex, int kSlices>
   __forceinline__ void add(unsigned operand, unsigned weights) {
-    add_copy<kSlices>(operand, weights, rounders_);
+    add_copy<kIndex, kSlices>(operand, weights, rounders_);
 #pragma unroll 1
-    for (int copy = 1; copy < copies_; ++copy) {
-      add_copy<kSlices>(operand, weights, {{ranges_[0], copy}, {ranges_[1], copy}});
+    for (int copy = 1; has_copies(kIndex) && copy < copies_; ++copy) {
+      add_copy<kIndex, kSlices>(operand, weights, {{ranges_[0], copy}, {ranges_[1], copy}});
     }
   }
 
@@ -56,16 +65,16 @@ class IntegerSums {
 #pragma unroll
     for (int& sum : sums_) hold(sum);
   }
-  __forceinline__ void spoil() { ranges_[0] = ranges_[1] = Range::of(__uint_as_float(~0U)); }
+  __forceinline__ void spoil() { scales_[0] = scales_[1] = __uint_as_float(~0U); }
 
   // These lack the scales of the weights.
   __forceinline__ float at(int gate, int row, int run, int unit) const {
-    return static_cast<float>(sums_[sum_index<K>(gate, row, run, unit)]) * ranges_[row].scale();
+    return static_cast<float>(sums_[sum_index<K>(gate, row, run, unit)]) * scales_[row];
   }
   __forceinline__ Kept keep() const {
-    Kept kept{{}, {ranges_[0].scale(), ranges_[1].scale()}};
+    Kept kept{{}, {scales_[0], scales_[1]}};
 #pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) {
+    for (int i = 0; i < kKept; ++i) {
       kept.pairs[i] = encode_pair<Bf16>(sums_[2 * i], sums_[2 * i + 1]);
       hold(kept.pairs[i]);
     }
@@ -74,28 +83,35 @@ class IntegerSums {
 
  private:
   static constexpr bool kIsAsync = K::kTeam.warpgroup_mma;
-  static constexpr bool kHasCopies = kIndex == 0;  // A state is even enough without.
-  using Rounders = Rounder<kHasCopies>[2];
+  using Rounders = Rounder[2];
 
-  template <int kSlices>
+  // A state is even enough for a single copy.
+  static constexpr bool has_copies(int operand) { return operand == 0; }
+
+  template <int kIndex, int kSlices>
   __forceinline__ void add_copy(unsigned operand, unsigned weights, const Rounders& rounders) {
+    constexpr int kColumns = columns(kIndex);
     constexpr int kOperandPitch = K::kGeometry.operand_panel_bytes;
     const int lane = threadIdx.x % 32;
     const auto values = [&](int slice, int half) {
       return load_fragments(operand + slice / 2 * kOperandPitch + first_row_ * kPanelBytes +
                             swizzled(lane % 16, slice % 2 * 4 + half * 2 + lane / 16));
     };
+    const auto bytes = [&](int row, unsigned low_pair, unsigned high_pair) {
+      return rounders[row].template bytes<has_copies(kIndex)>(low_pair, high_pair);
+    };
     uint4 low = values(0, 0), high = values(0, 1);
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
-      const uint4 a = {rounders[0].bytes(low.x, low.z), rounders[1].bytes(low.y, low.w),
-                       rounders[0].bytes(high.x, high.z), rounders[1].bytes(high.y, high.w)};
+      const uint4 a = {bytes(0, low.x, low.z), bytes(1, low.y, low.w), bytes(0, high.x, high.z),
+                       bytes(1, high.y, high.w)};
       if (slice + 1 < kSlices) low = values(slice + 1, 0), high = values(slice + 1, 1);
       const unsigned panel = weights + slice / kPanelSlices * kColumns * kPanelBytes;
       const int vector = slice % kPanelSlices * 2;
       if constexpr (kIsAsync) {
         begin_wgmma_group();
-        wgmma_of_bytes<kColumns>(sums_, a, panel_descriptor(panel) + vector);
+        wgmma_of_bytes<kColumns>(sums_, a, panel_descriptor(panel) + vector, started_);
+        started_ = true;
         end_wgmma_group();
         // An instruction reads its registers for as long as it runs, so only few may be in flight.
         wait_for_wgmma<1>();
@@ -110,10 +126,12 @@ class IntegerSums {
     }
   }
 
-  int sums_[kCount] = {};
+  int sums_[larger(columns(0), columns(1)) / 2];
+  bool started_;
   int first_row_;
   int copies_ = 1;
   Range ranges_[2];
+  float scales_[2];
   Rounders rounders_;
 };
 

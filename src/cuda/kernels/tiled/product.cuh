@@ -52,9 +52,9 @@ class Product {
   }
 
   template <int kIndex>
-  __forceinline__ IntegerSums<K, kIndex> integer_sums() const {
+  __forceinline__ void start(IntegerSums<K>& sums) const {
     ring_.wait_until_filled();
-    return {ring_.ranges(), team_warp_};
+    sums.template start<kIndex>(ring_.ranges(), team_warp_);
   }
 
   // `meanwhile` runs while the tensor cores work on the first slot. Once a panel of the last
@@ -63,7 +63,7 @@ class Product {
   __forceinline__ void add(AnySums& sums, const Meanwhile& meanwhile) {
     constexpr int kInSlot = K::kGeometry.slot_slices;
     constexpr int kSlices = K::kGeometry.operand[kIndex].slices;
-    if constexpr (kIsAsync && kIndex == 0) sums.hold_all();
+    if constexpr (kIsAsync && kIndex == 0 && !K::kInt8) sums.hold_all();
     add_slot<kIndex, smaller(kInSlot, kSlices)>(sums, 0);
     meanwhile();
 #pragma unroll 1
@@ -110,7 +110,7 @@ class Product {
               : ring_.streamed_weights();
     ring_.wait_until_filled();
     if constexpr (K::kInt8) {
-      sums.template add<kSlices>(ring_.operand(), weights);
+      sums.template add<kIndex, kSlices>(ring_.operand(), weights);
     } else if constexpr (kIsAsync) {
       multiply_as_warpgroup<kSlices, kPitch, kOwnColumns, kOwnAt>(sums, weights);
       // This slot's instructions are queued, so the tensor cores stay busy during the wait.

@@ -40,11 +40,9 @@ struct Range {
   __forceinline__ float multiplier() const {
     return decode<F16>(encode<F16>(fminf(__fdividef(kLargestByte, decode<F16>(word)), 65504)));
   }
-  // Of the sum of the row's copies.
+  // Of the sum of the row's copies. It is NaN unless the whole row is finite.
   __forceinline__ float scale() const {
-    constexpr unsigned kInfinity = 0x7C00;
-    return (word & 0x7FFF) < kInfinity ? __fdividef(1, multiplier() * copies())
-                                       : __uint_as_float(~0U);
+    return fmaf(decode<F16>(word), 0, __fdividef(1, multiplier() * copies()));
   }
 };
 
@@ -60,7 +58,6 @@ __forceinline__ unsigned multiply_add_pairs(unsigned a, unsigned b, unsigned c) 
 }
 
 // Makes one copy of one row.
-template <bool kHasCopies>
 class Rounder {
  public:
   Rounder() = default;
@@ -73,12 +70,14 @@ class Rounder {
     offset_ = encode_pair<F16>(offset, offset);
   }
 
+  template <bool kHasCopies>
   __forceinline__ unsigned bytes(unsigned low_pair, unsigned high_pair) const {
-    return __byte_perm(rounded(low_pair), rounded(high_pair), 0x6420);
+    return __byte_perm(rounded<kHasCopies>(low_pair), rounded<kHasCopies>(high_pair), 0x6420);
   }
 
  private:
   // Around 1536 f16 holds just the whole numbers, so adding that leaves the value in the low byte.
+  template <bool kHasCopies>
   __forceinline__ unsigned rounded(unsigned pair) const {
     constexpr unsigned kOnes = 0x3C003C00, kShift = 0x66006600;
     return kHasCopies
