@@ -75,7 +75,6 @@ def test_trained_layers_keep_the_bound_and_beat_onnx_runtime(corpus, tmp_path, t
         alone = node_model("LSTM", {name: tensor[None] for name, tensor in tensors.items()})
         assert error(runtime_outputs(alone, {"X": x})[0][:, 0], exact) < 1e-4
         theirs = runtime_outputs(quantised(alone, tmp_path), {"X": x})[0][:, 0]
-        print(job.name, error(ours, exact), error(theirs, exact))
         assert error(ours, exact) < min(3.5e-2, error(theirs, exact)), job.name
 
 
