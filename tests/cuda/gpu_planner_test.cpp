@@ -119,6 +119,7 @@ TEST_P(GpuPlanner, EveryWorkloadHasRankedPlansThatFit) {
     const std::vector<Candidate> ranked = ranked_candidates(task, card_);
     ASSERT_EQ(std::ranges::count(ranked, "stepwise", &Candidate::tier), 1);
     ASSERT_TRUE(std::ranges::is_sorted(ranked, {}, &Candidate::predicted_us));
+    ASSERT_EQ(best_candidate(task, card_).name(), ranked[0].name());
     std::set<std::string> names;
     for (const Candidate& candidate : ranked) {
       const std::string name = candidate.name();

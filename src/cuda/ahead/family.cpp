@@ -38,13 +38,12 @@ std::vector<Problem> family_of(Problem seen) {
     for (other.steps = 1; other.steps <= most_steps(seen); other.steps *= 2)
       shapes.push_back(other);
   }
-  // Calls are seldom larger than the first, or much shorter.
-  const auto distance = [](int64_t size, int64_t first) {
-    const double octaves = std::log2(static_cast<double>(size) / static_cast<double>(first));
-    return std::max(octaves, -octaves / 2);
-  };
+  // Any usual batch is about as likely as another, but a length seldom moves by a large factor.
   std::ranges::stable_sort(shapes.begin() + 1, shapes.end(), {}, [&](const Problem& problem) {
-    return distance(problem.batch, seen.batch) + distance(problem.steps, seen.steps) / 2;
+    const auto real = [](int64_t size) { return static_cast<double>(size); };
+    const double octaves = std::log2(real(problem.steps) / real(seen.steps));
+    return std::abs(real(problem.batch - seen.batch)) / real(most_batch(seen)) +
+           octaves * octaves / 8;
   });
   if (!seen.train) return shapes;
   std::vector<Problem> family;

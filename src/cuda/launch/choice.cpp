@@ -50,6 +50,12 @@ Memo<ChoiceKey, Chosen>& chosen_plans() {
   return *plans;
 }
 
+// A card shares these with the stand-in that lists its kernels in the background.
+Candidate first_choice(const Task& task, const GpuLimits& limits) {
+  static auto* known = new Memo<std::pair<Task, GpuLimits>, Candidate>;
+  return *known->get({task, limits}, [&] { return best_candidate(task, limits); });
+}
+
 std::atomic<int64_t> revision{0};
 
 }  // namespace
@@ -86,10 +92,14 @@ Ranking rank(const Task& task, const Gpu* gpu, const PlanChoice& choice) {
 
 std::shared_ptr<const Chosen> choose(const Gpu& gpu, const Task& task, const PlanChoice& choice) {
   return chosen_plans().get({task, &gpu, choice.rank, choice.tier, choice.form, choice.gpu}, [&] {
-    const std::vector<Candidate> candidates = rank(task, &gpu, choice).candidates;
+    const GpuLimits limits = limits_for(&gpu, choice);
+    const bool is_free = choice.rank == 0 && choice.tier.empty() && choice.form.empty() &&
+                         tuned_name(task, &gpu, limits).empty();
+    const std::vector<Candidate> candidates =
+        is_free ? std::vector{first_choice(task, limits)} : rank(task, &gpu, choice).candidates;
     const Candidate& candidate = candidates[std::min<size_t>(choice.rank, candidates.size() - 1)];
     const bool resident = is_resident(candidate.tiling.tier);
-    return Chosen{task, limits_for(&gpu, choice), candidate,
+    return Chosen{task, limits, candidate,
                   resident ? geometry(task.shape(), candidate.tiling) : Geometry()};
   });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "base/fail.h"
 #include "cuda/kernels/arguments.h"
@@ -17,6 +18,9 @@ constexpr int kWarps[] = {2, 4, 5, 6, 8, 10, 12, 16};
 constexpr int kWidestResident = 8192;
 constexpr int kWidestFolded = 2048;
 constexpr double kWorthTrying = 1.5;
+// A block of these warps is seldom slower than the best one by more than this.
+constexpr int kUsualWarps[] = {8};
+constexpr double kMostGainFromWarps = 1.6;
 
 struct Option {
   Placed placed;
@@ -28,13 +32,27 @@ struct Option {
   }
 };
 
+// All that a tiling has but the inside of its blocks.
+struct Outline {
+  Tiling tiling;
+  bool overlap = false;
+};
+
 class Search {
  public:
   Search(const Task& task, const GpuLimits& limits, std::string_view tuned)
       : task_(task), shape_(task.shape()), limits_(limits), tuned_(tuned) {}
 
-  std::vector<Option> run() {
+  std::vector<Option> run(bool wants_only_best) {
     if (shape_.widest() > kWidestResident) return {};
+    list_outlines();
+    if (wants_only_best) drop_hopeless_outlines();
+    for (const Outline& outline : outlines_) try_warps(outline, kWarps);
+    return std::move(options_);
+  }
+
+ private:
+  void list_outlines() {
     Tiling tiling{.backward = task_.backward};
     for (const bool tensor_cores : {false, true}) {
       if (tensor_cores && limits_.architecture < 80) break;
@@ -45,13 +63,28 @@ class Search {
       for (const bool overlap : {false, true}) {
         if (overlap && !may_overlap()) break;
         tiling.segments = overlap ? task_.layers : segments_together();
-        try_groups(tiling, overlap);
+        list_groups(tiling, overlap);
       }
     }
-    return std::move(options_);
   }
 
- private:
+  // A call waits for its plan, and most outlines show at one glance that they cannot win.
+  void drop_hopeless_outlines() {
+    std::vector<double> glances_us;  // 0 where the usual warps do not fit.
+    double best_us = INFINITY;
+    for (const Outline& outline : outlines_) {
+      try_warps(outline, kUsualWarps);
+      glances_us.push_back(options_.empty() ? 0 : options_[0].predicted_us);
+      if (!options_.empty()) best_us = std::min(best_us, glances_us.back());
+      options_.clear();
+    }
+    std::vector<Outline> hopeful;
+    for (size_t i = 0; i < outlines_.size(); ++i) {
+      if (glances_us[i] <= kMostGainFromWarps * best_us) hopeful.push_back(outlines_[i]);
+    }
+    outlines_ = std::move(hopeful);
+  }
+
   // Chains that do not fit one launch are shared evenly among several.
   int segments_together() const {
     return ceil_div(task_.chains, ceil_div(task_.chains, most_launch_segments(task_.cell())));
@@ -62,8 +95,8 @@ class Search {
            task_.layers <= most_launch_segments(task_.cell()) && task_.steps >= 32;
   }
 
-  // Tries each count of blocks that leaves none of them without units.
-  void try_groups(Tiling tiling, bool overlap) {
+  // Takes each count of blocks that leaves none of them without units.
+  void list_groups(Tiling tiling, bool overlap) {
     const int widest = shape_.widest();
     for (tiling.blocks = 1; tiling.blocks * tiling.segments <= limits_.multiprocessors;
          ++tiling.blocks) {
@@ -73,12 +106,12 @@ class Search {
         const bool one_step = task_.steps == 1 && !task_.backward && task_.cell().stages.size == 1;
         const bool talks = tiling.blocks > 1 && !one_step && task_.cell().has_exchange();
         if ((tier == Tier::block) == talks) continue;
-        if (resident_groups(tiling, limits_) > 0) try_tiles(tiling, overlap);
+        if (resident_groups(tiling, limits_) > 0) list_tiles(tiling, overlap);
       }
     }
   }
 
-  void try_tiles(Tiling tiling, bool overlap) {
+  void list_tiles(Tiling tiling, bool overlap) {
     int groups_before = 0;
     for (const int tile : kTiles) {
       const int groups = ceil_div(task_.batch, tile);
@@ -90,7 +123,7 @@ class Search {
       if (tiling.arithmetic == Arithmetic::fma && tile > 16) break;
       tiling.tile = tile;
       tiling.input = 0;
-      try_warps(tiling, overlap);
+      outlines_.push_back({tiling, overlap});
       // A folded input is copied asynchronously, which cannot convert it.
       const bool same_type = tiling.arithmetic != Arithmetic::fma || task_.element_bytes() == 4;
       if (task_.backward || task_.cell().input_matrix == cells::kNone || !same_type ||
@@ -98,7 +131,7 @@ class Search {
         continue;
       }
       tiling.input = round_up(task_.input, 4 * vector_values(tiling.arithmetic));
-      try_warps(tiling, overlap);
+      outlines_.push_back({tiling, overlap});
     }
   }
 
@@ -118,12 +151,13 @@ class Search {
     tiling.product[index].splits = best;
   }
 
-  void try_warps(Tiling tiling, bool overlap) {
+  void try_warps(const Outline& outline, std::span<const int> counts) {
+    Tiling tiling = outline.tiling;
     std::array<Option, 2> best;
     // The first product's splits are searched. The description gives them as the first stage's.
     int first = 0;
     while (first < cells::kMaxStages - 1 && !task_.cell().multiplies(first)) ++first;
-    for (const int warps : kWarps) {
+    for (const int warps : counts) {
       tiling.warps = warps;
       if (!might_fit(task_, limits_, tiling)) continue;
       for (int index = 1; index < kProducts; ++index) balance(tiling, index);
@@ -134,7 +168,7 @@ class Search {
         tiling.product[0].splits = tiling.product[first].splits = splits;
         const std::optional<Placed> placed = place_weights(task_, limits_, tiling);
         if (!placed) continue;
-        Option option = priced(*placed, overlap);
+        Option option = priced(*placed, outline.overlap);
         if (option.is(tuned_)) {
           options_.push_back(option);
           continue;
@@ -166,6 +200,7 @@ class Search {
   cells::CellShape shape_;
   const GpuLimits& limits_;
   std::string_view tuned_;
+  std::vector<Outline> outlines_;
   std::vector<Option> options_;
 };
 
@@ -235,9 +270,10 @@ int resident_groups(const Tiling& tiling, const GpuLimits& limits) {
   return tiling.blocks <= kMaxClusterBlocks ? limits.clusters[tiling.blocks] : 0;
 }
 
-std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limits,
-                                         std::string_view tuned) {
-  std::vector<Option> options = Search(task, limits, tuned).run();
+namespace {
+
+std::vector<Candidate> rank_options(std::vector<Option> options, const Task& task,
+                                    const GpuLimits& limits, std::string_view tuned, size_t most) {
   const auto work_of = [&](const Placed& placed, int overlap_steps) {
     const Tier tier = placed.tiling.tier;
     return is_resident(tier)     ? count_work(task, limits, placed, overlap_steps)
@@ -257,6 +293,7 @@ std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limi
 
   std::vector<Candidate> ranked;
   for (const Option* option : order) {
+    if (ranked.size() == most) break;
     const Tiling& tiling = option->placed.tiling;
     const bool has_its_like = std::ranges::any_of(ranked, [&](const Candidate& other) {
       return other.tiling.tier == tiling.tier && other.tiling.arithmetic == tiling.arithmetic;
@@ -268,6 +305,17 @@ std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limi
                       terms_us(work, limits)});
   }
   return ranked;
+}
+
+}  // namespace
+
+std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limits,
+                                         std::string_view tuned) {
+  return rank_options(Search(task, limits, tuned).run(false), task, limits, tuned, SIZE_MAX);
+}
+
+Candidate best_candidate(const Task& task, const GpuLimits& limits) {
+  return rank_options(Search(task, limits, {}).run(true), task, limits, {}, 1).front();
 }
 
 }  // namespace rondo::cuda

@@ -59,6 +59,9 @@ struct Candidate {
 std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limits,
                                          std::string_view tuned = {});
 
+// The first of those, found several times sooner.
+Candidate best_candidate(const Task& task, const GpuLimits& limits);
+
 // Groups that are resident at one block a multiprocessor.
 int resident_groups(const Tiling& tiling, const GpuLimits& limits);
 
