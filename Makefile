@@ -39,6 +39,7 @@ python: packages
 
 lint: python
 	scripts/install-packages clang-format clang-tidy libomp-dev shellcheck
+	$(BUILD) --target docs_examples
 	$(WITH_TOOLS) scripts/lint
 
 format:

@@ -20,6 +20,7 @@ thread_local ThreadTimes times{};
 constexpr int kMostDoublings = 12;
 // Trying a larger team then costs about a sixteenth of the time.
 constexpr int kMostPatience = 16;
+constexpr Duration kLongSleep = 10ms;
 
 }  // namespace
 
@@ -42,8 +43,12 @@ int TeamLimit::threads() const {
   return threads_after_stall_ << (since_stall_ / pause_);
 }
 
-void TeamLimit::record(int members, Duration elapsed, Duration worked) {
-  if (members == 1 || elapsed < worked * 3 / 2 + 2 * kShortRun) {
+void TeamLimit::record(int members, Duration elapsed, Duration worked, Duration idle) {
+  const bool stalled = elapsed >= worked * 3 / 2 + 2 * kShortRun;
+  // Threads that wake late once say nothing about other programs.
+  const bool was_waking = idle > kLongSleep && !last_team_stalled_;
+  if (members > 1) last_team_stalled_ = stalled;
+  if (members == 1 || !stalled || was_waking) {
     since_stall_ += elapsed;
     return;
   }

@@ -32,12 +32,14 @@ class WorkTimer {
 class TeamLimit {
  public:
   int threads() const;
-  // A team of `members` took `elapsed` for what one thread would have done in `worked`.
-  void record(int members, Duration elapsed, Duration worked);
+  // A team of `members` took `elapsed` for what one thread would have done in `worked`. Its
+  // threads had been `idle` since the run before.
+  void record(int members, Duration elapsed, Duration worked, Duration idle);
 
  private:
   int threads_after_stall_ = INT_MAX;
   int patience_ = 1;  // The pause is this many times what the stall cost.
+  bool last_team_stalled_ = false;
   Duration pause_{};
   Duration since_stall_{};
 };

@@ -124,6 +124,7 @@ void run_team([[maybe_unused]] int pool, int threads, Work work, const void* con
 #ifdef _OPENMP
   // Each calling thread has OpenMP threads of its own, and so a limit of its own.
   thread_local TeamLimit limit;
+  thread_local Clock::time_point last_end;
   if (assumed_cores == 0) pool = std::min(pool, limit.threads());
   threads = std::min(threads, pool);
   if (lacks_its_threads()) threads = 1;
@@ -134,7 +135,9 @@ void run_team([[maybe_unused]] int pool, int threads, Work work, const void* con
   } else {
     work(context, 0, 1);
   }
-  limit.record(threads, Clock::now() - start, worked);
+  const Duration idle = start - last_end;
+  last_end = Clock::now();
+  limit.record(threads, last_end - start, worked, idle);
 #else
   work(context, 0, 1);
 #endif

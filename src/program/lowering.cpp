@@ -242,7 +242,7 @@ class Lowering {
       operands.push_back(operand);
     }
     std::vector<int> taped = choose_taped(graph_, results, operands);
-    std::ranges::stable_partition(taped, [&](int v) { return !stage_of_operand.contains(v); });
+    std::ranges::stable_sort(taped, {}, [&](int v) { return stage_of_operand.contains(v); });
     for (const int value : taped) {
       const bool is_operand = stage_of_operand.contains(value);
       const int stage = is_operand ? stage_of_operand[value] : stage_of(value);

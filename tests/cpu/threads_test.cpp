@@ -184,13 +184,13 @@ using namespace std::chrono_literals;
 
 // Plays calls of 100 microseconds' work on a machine of 16 cores, where a team that is larger than
 // the idle cores stalls. Returns their mean time.
-cpu::Duration mean_time(cpu::TeamLimit& limit, int idle_cores) {
+cpu::Duration mean_time(cpu::TeamLimit& limit, int idle_cores, cpu::Duration between = {}) {
   constexpr int kCalls = 100000;
   cpu::Duration total{};
   for (int i = 0; i < kCalls; ++i) {
     const int members = std::min(16, limit.threads());
     const cpu::Duration elapsed = members > idle_cores ? 4ms : cpu::Duration(100us) / members;
-    limit.record(members, elapsed, 100us);
+    limit.record(members, elapsed, 100us, between);
     total += elapsed;
   }
   return total / kCalls;
@@ -207,15 +207,25 @@ TEST(TeamLimit, FollowsTheIdleCores) {
 
 TEST(TeamLimit, KeepsATeamThatBeatsOneThread) {
   cpu::TeamLimit limit;
-  limit.record(16, 50ms, 100ms);
+  limit.record(16, 50ms, 100ms, {});
   EXPECT_GE(limit.threads(), 16);
+}
+
+TEST(TeamLimit, TellsALateWakingFromBusyCores) {
+  cpu::TeamLimit limit;
+  for (int burst = 0; burst < 3; ++burst) {
+    limit.record(16, 30ms, 1ms, 1s);
+    EXPECT_GE(limit.threads(), 16);
+    limit.record(16, 100us, 1ms, {});
+  }
+  EXPECT_LT(mean_time(limit, 1, 1s), 110us);
 }
 
 TEST(TeamLimit, RecoversSoonFromASuspension) {
   cpu::TeamLimit limit;
-  limit.record(2, 1h, 100us);
+  limit.record(2, 1h, 100us, {});
   EXPECT_EQ(limit.threads(), 1);
-  limit.record(1, 30ms, {});
+  limit.record(1, 30ms, {}, {});
   EXPECT_EQ(limit.threads(), 2);
 }
 

@@ -7,7 +7,8 @@ set(extracted ${CMAKE_CURRENT_BINARY_DIR}/docs_examples.inc)
 add_custom_command(OUTPUT ${extracted}
   COMMAND ${CMAKE_COMMAND} -DPAGES=${page_list} -DOUTPUT=${extracted} -P ${extractor}
   DEPENDS ${pages} ${extractor} VERBATIM)
-target_sources(docs_test PRIVATE ${extracted})
+add_custom_target(docs_examples DEPENDS ${extracted})
+add_dependencies(docs_test docs_examples)
 target_include_directories(docs_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 if(TARGET char_lm)

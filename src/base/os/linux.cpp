@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/integers.h"
@@ -82,6 +84,14 @@ std::string path_of_descriptor(int descriptor) {
 
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
+// Some systems grant any size, and kill the process when it comes to use the memory.
+bool could_be_backed(int64_t bytes) {
+  constexpr int64_t kSurelyFits = int64_t{1} << 30;
+  struct sysinfo machine {};
+  return bytes < kSurelyFits || sysinfo(&machine) != 0 ||
+         std::cmp_less_equal(bytes / machine.mem_unit, machine.totalram + machine.totalswap);
+}
+
 }  // namespace
 
 std::vector<std::string> command_line(int argc, char** argv) { return {argv, argv + argc}; }
@@ -99,7 +109,7 @@ std::string environment(const char* name) {
 std::shared_ptr<void> allocate(int64_t bytes) {
   const int64_t alignment = bytes >= kHugePage ? kHugePage : 256;
   const auto rounded = static_cast<size_t>(round_up(std::max<int64_t>(bytes, 1), alignment));
-  void* memory = std::aligned_alloc(alignment, rounded);
+  void* memory = could_be_backed(bytes) ? std::aligned_alloc(alignment, rounded) : nullptr;
   if (memory == nullptr) fail("out of host memory: {} bytes could not be allocated", bytes);
   if (bytes >= kHugePage) madvise(memory, rounded, MADV_HUGEPAGE);
   return {memory, std::free};

@@ -146,8 +146,9 @@ class TiledRun {
         {int64_t{geometry_.column_tiles} * geometry_.weight_bytes / kVectorBytes,
          int64_t{batch_} * geometry_.width / geometry_.run, rows_with_ranges() * kRowLanes});
     setting_.gpu.launch(kernel(TiledKernel::prepare, aligned),
-                        {.blocks = std::min<int64_t>(ceil_div(items, kPrepareThreads),
-                                                     4 * limits.multiprocessors / count),
+                        {.blocks = std::min<int64_t>(
+                             ceil_div(items, kPrepareThreads),
+                             (rows_with_ranges() > 0 ? 12 : 4) * limits.multiprocessors / count),
                          .blocks_y = count,
                          .threads = kPrepareThreads,
                          .starts_early = may_start_early},

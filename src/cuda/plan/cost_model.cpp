@@ -225,6 +225,14 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
   counts.memory_clocks = memory_clocks(
       limits, static_cast<double>(task.steps) * task.batch * task.projected_width() * task.layers *
                   task.chains * task.element_bytes() * unit_accesses(task, folded));
+  // In a single step, every group reads all the weights and every block its group's operands.
+  if (runs_one_step(task.cell(), tiling)) {
+    const double depth = task.operand_width(0) + tiling.input;
+    const double rows = 1. * task.cell().stages[0].received.size * task.stage_width(0) * groups +
+                        1. * task.batch * tiling.blocks;
+    counts.one_step_megabytes =
+        rows * depth * task.element_bytes() * task.layers * task.chains / 1e6;
+  }
   // Weights past L2 come from memory at every step, at 1.8 TB/s on an H100 (hidden 4096).
   const double streamed_bytes = step.streamed_kilobytes * 1024 * resident_blocks;
   if (streamed_bytes > 0.6 * limits.l2_bytes) counts.streamed_kilobytes *= 2.8;

@@ -19,6 +19,7 @@ constexpr int kWidestResident = 8192;
 constexpr int kWidestFolded = 2048;
 constexpr double kWorthTrying = 1.5;
 // A block of these warps is seldom slower than the best one by more than this.
+constexpr int kNarrowestToGlance = 32;  // Narrower layers prefer few warps, and have few outlines.
 constexpr int kUsualWarps[] = {8};
 constexpr double kMostGainFromWarps = 1.6;
 
@@ -46,7 +47,7 @@ class Search {
   std::vector<Option> run(bool wants_only_best) {
     if (shape_.widest() > kWidestResident) return {};
     list_outlines();
-    if (wants_only_best) drop_hopeless_outlines();
+    if (wants_only_best && shape_.widest() >= kNarrowestToGlance) drop_hopeless_outlines();
     for (const Outline& outline : outlines_) try_warps(outline, kWarps);
     return std::move(options_);
   }

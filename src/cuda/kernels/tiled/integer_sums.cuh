@@ -57,6 +57,7 @@ class IntegerSums {
     add_copy<kIndex, kSlices>(operand, weights, rounders_);
 #pragma unroll 1
     for (int copy = 1; has_copies(kIndex) && copy < copies_; ++copy) {
+      if constexpr (kIsAsync) wait_for_wgmma<0>();  // The last turn may still read its registers.
       add_copy<kIndex, kSlices>(operand, weights, {{ranges_[0], copy}, {ranges_[1], copy}});
     }
   }
@@ -83,6 +84,8 @@ class IntegerSums {
 
  private:
   static constexpr bool kIsAsync = K::kTeam.warpgroup_mma;
+  // The tensor cores pause between groups of instructions.
+  static constexpr int kSlicesAtOnce = kIsAsync ? 2 : 1;
   using Rounders = Rounder[2];
 
   // A state is even enough for a single copy.
@@ -100,28 +103,40 @@ class IntegerSums {
     const auto bytes = [&](int row, unsigned low_pair, unsigned high_pair) {
       return rounders[row].template bytes<has_copies(kIndex)>(low_pair, high_pair);
     };
-    uint4 low = values(0, 0), high = values(0, 1);
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      const uint4 a = {bytes(0, low.x, low.z), bytes(1, low.y, low.w), bytes(0, high.x, high.z),
-                       bytes(1, high.y, high.w)};
-      if (slice + 1 < kSlices) low = values(slice + 1, 0), high = values(slice + 1, 1);
-      const unsigned panel = weights + slice / kPanelSlices * kColumns * kPanelBytes;
-      const int vector = slice % kPanelSlices * 2;
+    for (int first = 0; first < kSlices; first += kSlicesAtOnce) {
+      const int count = smaller(kSlicesAtOnce, kSlices - first);
+      uint4 a[kSlicesAtOnce];
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        const uint4 low = values(first + i, 0), high = values(first + i, 1);
+        a[i] = {bytes(0, low.x, low.z), bytes(1, low.y, low.w), bytes(0, high.x, high.z),
+                bytes(1, high.y, high.w)};
+      }
+      if constexpr (kIsAsync) begin_wgmma_group();
+#pragma unroll
+      for (int i = 0; i < count; ++i) add_slice<kColumns>(a[i], weights, first + i);
       if constexpr (kIsAsync) {
-        begin_wgmma_group();
-        wgmma_of_bytes<kColumns>(sums_, a, panel_descriptor(panel) + vector, started_);
-        started_ = true;
         end_wgmma_group();
         // An instruction reads its registers for as long as it runs, so only few may be in flight.
         wait_for_wgmma<1>();
-      } else {
+      }
+    }
+  }
+
+  template <int kColumns>
+  __forceinline__ void add_slice(uint4 a, unsigned weights, int slice) {
+    const unsigned panel = weights + slice / kPanelSlices * kColumns * kPanelBytes;
+    const int vector = slice % kPanelSlices * 2;
+    if constexpr (kIsAsync) {
+      wgmma_of_bytes<kColumns>(sums_, a, panel_descriptor(panel) + vector, started_);
+      started_ = true;
+    } else {
 #pragma unroll
-        for (int column = 0; column < kColumns; column += 16) {
-          const uint4 b = load_weight_fragments(panel, column, vector);
-          mma_of_bytes(sums_ + column / 2, a, {b.x, b.y});
-          mma_of_bytes(sums_ + column / 2 + 4, a, {b.z, b.w});
-        }
+      for (int column = 0; column < kColumns; column += 16) {
+        const uint4 b = load_weight_fragments(panel, column, vector);
+        mma_of_bytes(sums_ + column / 2, a, {b.x, b.y});
+        mma_of_bytes(sums_ + column / 2 + 4, a, {b.z, b.w});
       }
     }
   }

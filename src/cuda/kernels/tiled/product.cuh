@@ -66,8 +66,17 @@ class Product {
     if constexpr (kIsAsync && kIndex == 0 && !K::kInt8) sums.hold_all();
     add_slot<kIndex, smaller(kInSlot, kSlices)>(sums, 0);
     meanwhile();
+    // The int8 form's instructions read registers while they run. Two slots a turn give the
+    // second one registers of its own.
+    constexpr int kTogether = K::kInt8 ? 2 : 1, kFull = kSlices / kInSlot;
 #pragma unroll 1
-    for (int slot = 1; slot < kSlices / kInSlot; ++slot) add_slot<kIndex, kInSlot>(sums, slot);
+    for (int slot = 1; slot + kTogether <= kFull; slot += kTogether) {
+      add_slot<kIndex, kInSlot>(sums, slot);
+      if constexpr (kTogether == 2) add_slot<kIndex, kInSlot>(sums, slot + 1);
+    }
+    if constexpr (kFull > 1 && (kFull - 1) % kTogether != 0) {
+      add_slot<kIndex, kInSlot>(sums, kFull - 1);
+    }
     if constexpr (kSlices > kInSlot && kSlices % kInSlot != 0) {
       add_slot<kIndex, kSlices % kInSlot>(sums, kSlices / kInSlot);
     }
