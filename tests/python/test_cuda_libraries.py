@@ -108,7 +108,8 @@ def test_a_signal_leaves_no_worker_behind(tmp_path, stop):
     install(tmp_path / "own", 8, f'-DSTARTED="{started}"')
     with subprocess.Popen(
         [program, "compile", "--arch=sm_90", "--jobs=2", "--alg=VANILLA_RNN", "t2mb1sic8"],
-        env={**os.environ, "RONDO_CACHE_DIR": str(tmp_path / "cache")},
+        # Opening a card would compile a first kernel in the command's own process.
+        env={**os.environ, "RONDO_CACHE_DIR": str(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         wait_until(lambda: len(os.listdir(started)) == 2)

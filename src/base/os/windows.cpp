@@ -48,10 +48,14 @@ std::shared_ptr<void> allocate(int64_t bytes) {
 void prefer_huge_pages(void* /*memory*/, int64_t /*bytes*/) {}
 
 int64_t memory_bytes() {
-  MEMORYSTATUSEX status{};
-  status.dwLength = sizeof(status);
-  GlobalMemoryStatusEx(&status);
-  return static_cast<int64_t>(status.ullTotalPhys);
+  // It is asked once, since Wine may answer 0 to threads that ask at the same time.
+  static const int64_t bytes = [] {
+    MEMORYSTATUSEX status{};
+    status.dwLength = sizeof(status);
+    GlobalMemoryStatusEx(&status);
+    return static_cast<int64_t>(status.ullTotalPhys);
+  }();
+  return bytes;
 }
 
 int quota_cores() { return static_cast<int>(GetActiveProcessorCount(ALL_PROCESSOR_GROUPS)); }

@@ -21,6 +21,9 @@ struct Term {
   {#name, &Counts::name, bound, clocks, takes_turns},
 constexpr Term kTerms[] = {RONDO_COST_TERMS(RONDO_COST_TERM)};
 
+// A launch's own latency hides this much traffic from L2.
+constexpr double kHiddenMegabytes = 20;
+
 // A multiprocessor has four schedulers; the busiest one sets the pace.
 double per_scheduler(int warps) { return ceil_div(warps, 4); }
 
@@ -230,8 +233,8 @@ Counts count_work(const Task& task, const GpuLimits& limits, const Placed& place
     const double depth = task.operand_width(0) + tiling.input;
     const double rows = 1. * task.cell().stages[0].received.size * task.stage_width(0) * groups +
                         1. * task.batch * tiling.blocks;
-    counts.one_step_megabytes =
-        rows * depth * task.element_bytes() * task.layers * task.chains / 1e6;
+    const double megabytes = rows * depth * task.element_bytes() * task.chains / 1e6;
+    counts.one_step_megabytes = task.layers * std::max(0., megabytes - kHiddenMegabytes);
   }
   // Weights past L2 come from memory at every step, at 1.8 TB/s on an H100 (hidden 4096).
   const double streamed_bytes = step.streamed_kilobytes * 1024 * resident_blocks;

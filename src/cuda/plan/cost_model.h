@@ -42,7 +42,7 @@ namespace rondo::cuda {
   X(launches, "launches", 8000, false)                \
   X(grid_launches, "launches", 10000, false)          \
   X(loaded_kilobytes, "weight bytes", 9.4, true)      \
-  X(one_step_megabytes, "L2", 260, false)             \
+  X(one_step_megabytes, "L2", 400, false)             \
   X(narrow_loads, "weight bytes", 8.4, true)          \
   X(library_calls, "launches", 6600, false)           \
   X(library_clocks, "large products", 0.86, false)    \

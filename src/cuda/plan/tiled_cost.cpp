@@ -32,7 +32,7 @@ constexpr double kNarrowRunFactor = 2.1;
 constexpr double kWideBackwardFactor = 2.9;  // Its runs of f32 are half as many units.
 // The int8 form rounds each slice of an operand, puts the input's sums aside between its two
 // products, and scales both before the cell.
-constexpr double kRoundingClocks = 60;
+constexpr double kRoundingClocks = 60;  // A warpgroup alone also reaches only half the tensor rate.
 constexpr double kKeepingClocks = 500;
 constexpr double kScalingFactor = 1.4;
 // The higher it is, the more perfectly different kinds of work overlap.
@@ -69,7 +69,8 @@ OperandCost cost_of(const TiledOperand& operand, const Task& task, const GpuLimi
   const double per_slab = team.warpgroup_mma ? std::max(columns / 2, 16 + columns / 4)
                                              : (columns + 32) * rates_of(limits).mma_slowdown;
   const double issuing =
-      slots * kSlotClocks + slices * team.slabs * (is_int8 ? kRoundingClocks : kInstructionClocks);
+      slots * kSlotClocks +
+      slices * team.slabs * (is_int8 ? kRoundingClocks + 0.75 * columns : kInstructionClocks);
   const double rows = slices * kMmaBytes * (is_int8 ? 2 : 1) * std::min(g.rows, task.batch);
   const double weights = team.holds_weights ? 0 : operand.panels * operand.weight_panel_bytes;
   const double landing = (operand.panels * g.operand_panel_bytes + weights) / kLandedBytesPerClock;
@@ -135,8 +136,10 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
         rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;
   }
   counts.tiled_launches += layers;
-  // To find its scales, the int8 form reads the weights twice, as f16, and all inputs once more.
-  const double set_up = is_int8 ? 5 * weights + task.steps * inputs : 2 * weights;
+  // To find its scales, the int8 form reads all inputs once more, and the weights and the first
+  // states value by value.
+  const double set_up =
+      is_int8 ? task.steps * inputs + 12 * weights + 8 * sequences * g.width : 2 * weights;
   counts.tiled_set_up += layers * memory_clocks(limits, set_up);
 }
 
