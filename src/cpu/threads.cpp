@@ -155,8 +155,7 @@ Range share(int64_t count, int64_t parts, int64_t part, int64_t grain) {
 void wait_for_team(std::span<Arrivals> team, int member) {
   // A few microseconds, which two members on one core lose at every step.
   constexpr int kSpins = 128;
-  const uint32_t waits = team[member].count.load(std::memory_order_relaxed) + 1;
-  team[member].count.store(waits, std::memory_order_release);
+  const uint32_t waits = team[member].count.load(std::memory_order_relaxed);
   const auto arrived = [&] {
     // Without a branch between them, the loads miss the cache together.
     uint32_t behind = 0;

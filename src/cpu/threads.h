@@ -25,7 +25,8 @@ void run_team(int pool, int threads, void (*work)(const void* context, int membe
 template <class Work>
 void parallel(int pool, int64_t threads, const Work& work) {
   if (threads <= 1 || pool <= 1) return work(0, 1);
-  const auto work_if_needed = [&](int member, int granted) {
+  // Each reference would cost the other cores a cache miss of its own.
+  alignas(64) const auto work_if_needed = [threads, work](int member, int granted) {
     const int members = static_cast<int>(std::min<int64_t>(threads, granted));
     if (member < members) work(member, members);
   };
@@ -52,7 +53,10 @@ struct alignas(128) Arrivals {
   std::atomic<uint32_t> count{0};
 };
 
-// Returns once every member has called it as often as this one.
+inline void arrive(Arrivals& own) {
+  own.count.store(own.count.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+// Returns once every member has arrived as often as this one.
 void wait_for_team(std::span<Arrivals> team, int member);
 
 // Rounds to nearest and flushes denormals, which are slow, until it is destroyed.

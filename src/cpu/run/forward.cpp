@@ -34,6 +34,9 @@ int64_t steps_to_project(const Setting& setting, const Load& load, int64_t seque
   return ceil_div(load.steps, std::max<int64_t>(1, (load.steps * sequences + wanted / 2) / wanted));
 }
 
+// With more, loading the whole state costs each member more than one wait.
+constexpr int64_t kFewSequences = 4;
+
 class ForwardWorker : SegmentWorker {
  public:
   struct Scratch {
@@ -58,6 +61,9 @@ class ForwardWorker : SegmentWorker {
       for (int i = 0; i < setting.cell.saved.size; ++i) {
         passes_saved_on |= !setting.problem.train && setting.cell.outlives_stage(i);
       }
+      whole_state =
+          own.take(load.steps == 1 ? std::min(sequences, kFewSequences) : 0, stack.state_width(0));
+      is_one_step = load.steps == 1;
       x = own.take(block_steps * sequences, load.input);
       projected = own.take(block_steps * sequences, projected_columns(stack));
       received = own.take(sequences, columns);
@@ -73,10 +79,11 @@ class ForwardWorker : SegmentWorker {
     ScratchBlock team, own;
     int64_t block_steps;
     bool tiny;
+    bool is_one_step = false;
     bool passes_saved_on = false;  // There is no tape, but a stage reads what an earlier one saved.
     std::array<Area, 2> first_state;
     std::array<Area, cells::kMaxStages> operands;
-    Area x, projected, received, tape, masked, zeros, parts;
+    Area whole_state, x, projected, received, tape, masked, zeros, parts;
     CellAreas cell;
   };
 
@@ -87,7 +94,8 @@ class ForwardWorker : SegmentWorker {
         segment_(segment),
         // Every other call of a stream takes the matrices in the opposite order, and so starts with
         // the weights that the cache still holds.
-        turned_(shared.calls_before % 2 != 0) {
+        turned_(shared.calls_before % 2 != 0),
+        starts_alone_(scratch.is_one_step && member.members > 1 && count_ <= kFewSequences) {
     for (int stage = 0; stage < cell_.stages.size; ++stage) {
       products_.add(setting.weights.forward_product(weights_, setting.weights.stage(stage),
                                                     stage_units(stage), own(scratch.received)));
@@ -99,7 +107,8 @@ class ForwardWorker : SegmentWorker {
 
   void run() {
     load_states();
-    member_.wait();
+    member_.arrive();
+    if (!starts_alone_) member_.wait_for_others();
     for (int64_t first = 0; first < segment_.steps; first += scratch_.block_steps) {
       const Range steps{first, std::min<int64_t>(first + scratch_.block_steps, segment_.steps)};
       scratch_.tiny ? run_tiny_block(steps) : run_block(steps);
@@ -110,6 +119,7 @@ class ForwardWorker : SegmentWorker {
  private:
   // The whole rows that a stage multiplies. Past the last stage, they are the next step's first.
   Rows operand(int64_t step, int stage) const {
+    if (starts_alone_ && step == 0 && stage == 0) return own(scratch_.whole_state);
     const Area& area = stage == 0                   ? scratch_.first_state[step & 1]
                        : stage == cell_.stages.size ? scratch_.first_state[~step & 1]
                                                     : scratch_.operands[stage];
@@ -128,8 +138,10 @@ class ForwardWorker : SegmentWorker {
 
   void load_states() const {
     for (int i = 0; i < cell_.states.size; ++i) {
-      const Range units = state_units(i);
-      const Rows to = state(i, 0);
+      const bool is_whole = starts_alone_ && i == 0;
+      const Range units =
+          is_whole ? Range{0, setting_.problem.stack.state_width(0)} : state_units(i);
+      const Rows to = is_whole ? operand(0, 0) : state(i, 0);
       for (int64_t s = 0; s < count_; ++s) {
         kernels_.load(offset(segment_.states_in[i], 0, first_ + s, units.begin), units.size(),
                       to[s]);
@@ -161,6 +173,8 @@ class ForwardWorker : SegmentWorker {
         if (cell_.multiplies(stage)) multiply_operand(step, stage);
         if (cell_.sums(stage)) sum_operands(step, stage);
         if (turned_ && step == steps.begin && stage == 0) project(steps, true);
+        // Until all have loaded their states, nothing may be written.
+        if (starts_alone_) member_.wait_for_others();
         const Rows projected = own(scratch_.projected).from((step - steps.begin) * count_);
         for_each_alike(step,
                        [&](Range run, int flags) { finish(step, stage, run, flags, projected); });
@@ -217,6 +231,8 @@ class ForwardWorker : SegmentWorker {
 
   void project(Range steps, bool backwards) const {
     if (cell_.input_matrix == cells::kNone) return;
+    // The input may be what the others wrote for the layer below.
+    if (starts_alone_ && segment_.index > 0) member_.wait_for_others();
     const Rows x = inputs_of(steps);
     Product product = input_product();
     product.a = x.data;
@@ -330,6 +346,8 @@ class ForwardWorker : SegmentWorker {
   const Scratch& scratch_;
   const ForwardSegment& segment_;
   const bool turned_;
+  // In a single step, a member loads all of the first state, and multiplies before it has to wait.
+  const bool starts_alone_;
   SmallList<Product, cells::kMaxStages> products_;
 };
 

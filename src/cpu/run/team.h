@@ -1,6 +1,7 @@
 // Hands the segments of a wavefront to teams of threads, each with scratch of its own.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -59,8 +60,15 @@ struct Member {
   float* own_scratch;
   float* team_scratch;
 
-  void wait() const {
+  void arrive() const {
+    if (members > 1) cpu::arrive(arrivals[index]);
+  }
+  void wait_for_others() const {
     if (members > 1) wait_for_team({arrivals, static_cast<size_t>(members)}, index);
+  }
+  void wait() const {
+    arrive();
+    wait_for_others();
   }
 };
 
@@ -94,7 +102,9 @@ class TeamPlan final : public RecurrencePlan {
     const Arena::Scope scope(call.arena);
     auto* const memory = call.arena.take<float>(sharing.floats());
     auto* const arrivals = call.arena.take<Arrivals>(sharing.split.members > 1 ? threads : 0);
+    auto* const copies = call.arena.take<SegmentType>(threads > 1 ? std::ssize(segments) : 0);
     if (call.arena.measuring()) return;
+    if (threads > 1) segments = updated(copies, segments);
     for (int64_t first = 0; first < setting_.problem.batch; first += part_.batch) {
       InterruptCheck::poll();
       const Job job{*this, sharing, shared, segments, first, memory, arrivals};
@@ -128,7 +138,7 @@ class TeamPlan final : public RecurrencePlan {
   struct Job {
     const TeamPlan& plan;
     const Sharing& sharing;
-    const SharedValues& shared;
+    SharedValues shared;
     std::span<SegmentType> segments;
     int64_t first_sequence;
     float* memory;
@@ -177,7 +187,21 @@ class TeamPlan final : public RecurrencePlan {
     }
   };
 
-  // Another core has just written the segments. Asking for all at once overlaps the waits for them.
+  // A stream's calls repeat nearly all of their segments. Lines of the cache that are not written
+  // again stay with the other cores, which saves a tenth of a one-step call.
+  static std::span<SegmentType> updated(SegmentType* copies, std::span<SegmentType> segments) {
+    constexpr size_t kLine = 64;
+    auto* const to = reinterpret_cast<char*>(copies);
+    const auto* const from = reinterpret_cast<const char*>(segments.data());
+    for (size_t at = 0; at < segments.size_bytes(); at += kLine) {
+      const size_t bytes = std::min(kLine, segments.size_bytes() - at);
+      if (std::memcmp(to + at, from + at, bytes) != 0) std::memcpy(to + at, from + at, bytes);
+    }
+    return {copies, segments.size()};
+  }
+
+  // Another core may just have written the segments. Asking for all at once overlaps the waits for
+  // them.
   static void prefetch(std::span<SegmentType> segments) {
     for (const SegmentType& segment : segments) {
       const std::array<const void*, 8> parts{
