@@ -46,8 +46,8 @@ def InferenceSession(
 ) -> onnxruntime.InferenceSession:
     """ONNX Runtime's own session, with rondo just ahead of its CPU provider.
 
-    `weight_dtype` "f16" or "bf16" holds the recurrent nodes' matrices in half the memory, which is
-    faster. The other arguments are those of `onnxruntime.InferenceSession`.
+    `weight_dtype` "f16", "bf16" or "int8" holds the recurrent nodes' matrices in less memory, which
+    is often faster. The other arguments are those of `onnxruntime.InferenceSession`.
     """
     if weight_dtype not in (None, "f32", "f16", "bf16", "int8"):
         raise Error(f"weight_dtype is {weight_dtype!r}; it must be 'f32', 'f16', 'bf16' or 'int8'")
@@ -104,8 +104,9 @@ def _add_to_options(
         version = onnxruntime.__version__
         raise Error(f"ONNX Runtime {version} cannot put rondo beside {min(others)}; upgrade it")
     if options not in _options_with_rondo:
-        devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == _NAME]
-        options.add_provider_for_devices(devices[:1], settings)
+        devices = {device.ep_name: device for device in onnxruntime.get_ep_devices()}
+        options.add_provider_for_devices([devices[_NAME]], settings)
+        options.add_provider_for_devices([devices[_CPU]], {})
         _options_with_rondo[options] = settings
     if _options_with_rondo[options] != settings:
         raise Error("these sess_options hold rondo with other settings already; pass new ones")

@@ -22,6 +22,8 @@ from onnx_support import seeded as seeded
 from support import ROOT, run_python
 
 CPU = "CPUExecutionProvider"
+# Its own RNN leaves the state of an empty sequence unwritten.
+IS_OLDEST = onnxruntime.__version__.startswith("1.24.")
 MODELS = runpy.run_path(str(ROOT / "bench/onnx_models.py"))
 CELLS = {
     "lstm": ("LSTM", {}),
@@ -95,7 +97,8 @@ def full_node(cell, direction="forward", steps=6, batch=3, width=5, hidden=20, l
 def test_every_cell_and_input(cell, direction):
     for steps, batch in itertools.product([1, 6], [1, 3]):
         assert_matches_host(*full_node(cell, direction, steps, batch))
-    for lengths in ([2, 6, 5], [6, 6, 6], [3, 0, 6], [0, 0, 0]):
+    empty = [] if IS_OLDEST and cell.startswith("rnn") else [[3, 0, 6], [0, 0, 0]]
+    for lengths in ([2, 6, 5], [6, 6, 6], *empty):
         assert_matches_host(*full_node(cell, direction, lengths=lengths))
 
 
@@ -315,7 +318,7 @@ def registered_by_hand(model, settings):
     options = session_options()
     devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == "rondo"]
     options.add_provider_for_devices(devices, settings)
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
 
 
 def test_a_pool_that_is_smaller_than_the_option_says():

@@ -187,6 +187,21 @@ constexpr std::array<TileFunction, sizeof...(kIndex)> tile_table(
 template <class W>
 constexpr auto kTiles = tile_table<W>(std::make_integer_sequence<int, kMaxRows * 4>());
 
+// From this many tiles on, widening a block of 16-bit weights once beats doing so in each tile.
+constexpr int64_t kTilesToWiden = 4;
+constexpr int64_t kWidenedPitch = kDepthBlock * kPanel;
+
+template <class W>
+HWY_INLINE void widen(const W* from, int64_t panel_pitch, int64_t panels, int64_t depth,
+                      float* to) {
+  for (int64_t panel = 0; panel < panels; ++panel, from += panel_pitch, to += kWidenedPitch) {
+    for (int64_t at = 0; at < depth * kPanel; at += kPanel) {
+      store(load_half_panel(from + at, 0), to + at);
+      store(load_half_panel(from + at, 1), to + at + kLanes);
+    }
+  }
+}
+
 template <class W>
 HWY_INLINE void multiply_as(const Product& p) {
   // Rows are shared evenly: 8 are 4 + 4, since a tile of 2 would run at half speed.
@@ -200,7 +215,12 @@ HWY_INLINE void multiply_as(const Product& p) {
   const int64_t most = most_panels(tall), panels = ceil_div(p.columns, kPanel);
   Tile tile{};
   tile.a_pitch = p.a_pitch;
-  tile.panel_pitch = p.panel_pitch;
+  constexpr bool kIsNarrow = sizeof(W) < sizeof(float);
+  const bool widens = kIsNarrow && tiles >= kTilesToWiden;
+  // That many tiles have five rows or six at their tallest.
+  HWY_ALIGN float widened[kIsNarrow ? most_panels(5) * kWidenedPitch : 1];
+  const auto& functions = widens ? kTiles<float> : kTiles<W>;
+  tile.panel_pitch = widens ? kWidenedPitch : p.panel_pitch;
   tile.c_pitch = p.c_pitch;
 
   const bool asks =
@@ -221,12 +241,16 @@ HWY_INLINE void multiply_as(const Product& p) {
           k + kDepthBlock < p.depth ? w + panel * p.panel_pitch + (k + kDepthBlock) * kPanel
                                     : w + next * p.panel_pitch);
       tile.depth = std::min(kDepthBlock, p.depth - k);
+      if (widens) {
+        widen(static_cast<const W*>(tile.w), p.panel_pitch, count, tile.depth, widened);
+        tile.w = widened;
+      }
       tile.c = p.c + panel * kPanel;
       tile.accumulate = p.accumulate || k > 0;
       for (int64_t i = 0; i < tiles; ++i) {
         const int64_t rows = i < tall_tiles ? tall : tall - 1;
         tile.ahead = asks && i == tiles - 1 ? ahead : nullptr;
-        kTiles<W>[(rows - 1) * 4 + count - 1](tile);
+        functions[(rows - 1) * 4 + count - 1](tile);
         warming.advance();
 
         tile.a += rows * p.a_pitch;

@@ -103,8 +103,23 @@ def _backend(module: fx.GraphModule, _: Any) -> Callable[..., Any]:
     for node in module.graph.nodes:
         if node.target is dynamo_bypassing_wrapper:
             node.target, node.args = _run, node.args[1:]
+            _unwrap_floats_outside(module, node)
     module.recompile()
     return module.forward
+
+
+def _unwrap_floats_outside(module: fx.GraphModule, call: Any) -> None:
+    """PyTorch 2.9 hands a float that has changed to the step as a tensor, and reads it there."""
+    step = getattr(module, call.args[0].target)
+    for place, given in enumerate(step.graph.find_nodes(op="placeholder"), 1):
+        if given.users and all(user.target == "item" for user in given.users):
+            for user in list(given.users):
+                given.meta = user.meta
+                user.replace_all_uses_with(given)
+                step.graph.erase_node(user)
+            with module.graph.inserting_before(call):
+                call.update_arg(place, module.graph.call_method("item", (call.args[place],)))
+            step.recompile()
 
 
 def _run(module: fx.GraphModule, *arguments: Any) -> Any:
