@@ -1,6 +1,7 @@
 #include "cpu/contention.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/system.h"
 
@@ -16,10 +17,13 @@ struct ThreadTimes {
 };
 thread_local ThreadTimes times{};
 
-// After this many pauses, any team is whole again.
+// After this many doublings, any team is whole again.
 constexpr int kMostDoublings = 12;
 // Trying a larger team then costs about a sixteenth of the time.
 constexpr int kMostPatience = 16;
+constexpr int kLeastPatience = 4;
+// A thread often starts on its leader's core, and stalls the team until the system moves it.
+constexpr Duration kTimeToSpread = 12ms;
 constexpr Duration kLongSleep = 10ms;
 
 }  // namespace
@@ -39,8 +43,11 @@ Duration WorkTimer::worked(Clock::time_point now) const {
 void WorkTimer::add_wait(Duration waited) { times.waited += waited; }
 
 int TeamLimit::threads() const {
-  if (since_stall_ >= kMostDoublings * pause_) return INT_MAX;
-  return threads_after_stall_ << (since_stall_ / pause_);
+  if (since_stall_ < pause_) return threads_after_stall_;
+  // Once the first doubling has gone well, the others follow sooner.
+  const int64_t doublings =
+      pause_ == 0ns ? kMostDoublings : 1 + 4 * (since_stall_ - pause_) / pause_;
+  return doublings >= kMostDoublings ? INT_MAX : threads_after_stall_ << doublings;
 }
 
 void TeamLimit::record(int members, Duration elapsed, Duration worked, Duration idle) {
@@ -50,12 +57,15 @@ void TeamLimit::record(int members, Duration elapsed, Duration worked, Duration 
   if (members > 1) last_team_stalled_ = stalled;
   if (members == 1 || !stalled || was_waking) {
     since_stall_ += elapsed;
+    lost_ = std::max<Duration>(lost_ - elapsed, 0ns);
     return;
   }
   // The bound keeps a process that was suspended for an hour from pausing for another.
-  const Duration cost = std::min<Duration>(elapsed - worked, 20ms + 30 * worked);
+  lost_ += std::min<Duration>(elapsed - worked, 20ms + 30 * worked);
+  if (lost_ < kTimeToSpread) return;
+  const Duration cost = std::exchange(lost_, {});
   const bool came_back = pause_ > 0ns && since_stall_ < pause_ + 10 * cost;
-  patience_ = came_back ? std::min(2 * patience_, kMostPatience) : 1;
+  patience_ = came_back ? std::min(2 * patience_, kMostPatience) : kLeastPatience;
   threads_after_stall_ = members / 2;
   pause_ = patience_ * cost;
   since_stall_ = {};

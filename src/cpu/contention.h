@@ -40,6 +40,7 @@ class TeamLimit {
   int threads_after_stall_ = INT_MAX;
   int patience_ = 1;  // The pause is this many times what the stall cost.
   bool last_team_stalled_ = false;
+  Duration lost_{};  // To recent stalls, less the time of the good runs since.
   Duration pause_{};
   Duration since_stall_{};
 };

@@ -221,11 +221,19 @@ TEST(TeamLimit, TellsALateWakingFromBusyCores) {
   EXPECT_LT(mean_time(limit, 1, 1s), 110us);
 }
 
+TEST(TeamLimit, GivesNewThreadsTimeToFindTheirCores) {
+  cpu::TeamLimit limit;
+  limit.record(2, 5ms, 300us, 1s);
+  limit.record(2, 4ms, 300us, {});
+  limit.record(2, 4ms, 300us, {});
+  EXPECT_GE(limit.threads(), 2);
+}
+
 TEST(TeamLimit, RecoversSoonFromASuspension) {
   cpu::TeamLimit limit;
   limit.record(2, 1h, 100us, {});
   EXPECT_EQ(limit.threads(), 1);
-  limit.record(1, 30ms, {}, {});
+  limit.record(1, 100ms, {}, {});
   EXPECT_EQ(limit.threads(), 2);
 }
 
