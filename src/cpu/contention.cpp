@@ -28,7 +28,7 @@ constexpr Duration kLongSleep = 10ms;
 
 }  // namespace
 
-WorkTimer::WorkTimer() : start_(Clock::now()) {
+WorkTimer::WorkTimer(Clock::time_point start) : start_(start) {
   times.waited = {};
   // Reading the time on the core is a system call, so short runs share one reading.
   if (start_ - times.read_at < kShortRun) return;

@@ -18,7 +18,7 @@ constexpr Duration kShortRun = std::chrono::microseconds(500);
 // Measures the time for which the calling thread has a core and does not wait for its team.
 class WorkTimer {
  public:
-  WorkTimer();
+  explicit WorkTimer(Clock::time_point start);
   Duration worked(Clock::time_point now) const;
   static void add_wait(Duration waited);
 

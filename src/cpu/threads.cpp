@@ -86,7 +86,7 @@ Duration run_region(int threads, Work work, const void* context, Clock::time_poi
 #pragma omp parallel num_threads(threads) firstprivate(work, context, start)
   {
     core_is_contended = false;
-    const WorkTimer timer;
+    const WorkTimer timer(start);
     work(context, omp_get_thread_num(), omp_get_num_threads());
     const Clock::time_point now = Clock::now();
     if (now - start > kShortRun) worked += timer.worked(now).count();

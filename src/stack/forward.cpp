@@ -99,7 +99,8 @@ class ForwardWalk {
     segment.flags = at.in_running_order(step_view_of(flags));
   }
 
-  void run_wavefront(const Wavefront& wavefront) {
+  // A one-step call runs this once, from a cache that its weights have swept.
+  [[gnu::flatten]] void run_wavefront(const Wavefront& wavefront) {
     SmallList<ForwardSegment, kMaxSegments> segments;
     for (int i = 0; i < wavefront.size(); ++i) set_up(segments.add(), wavefront[i], i);
     run_segments<ForwardSegment>(call_, plan_, shared_, wavefront, segments);

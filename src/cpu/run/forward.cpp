@@ -167,12 +167,14 @@ class ForwardWorker : SegmentWorker {
   }
 
   void run_block(Range steps) {
-    if (!turned_) project(steps, false);
+    // A member that waits for its input has the state's product to do meanwhile.
+    const bool projects_later = turned_ || (starts_alone_ && segment_.index > 0);
+    if (!projects_later) project(steps, false);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       for (int stage = 0; stage < cell_.stages.size; ++stage) {
         if (cell_.multiplies(stage)) multiply_operand(step, stage);
         if (cell_.sums(stage)) sum_operands(step, stage);
-        if (turned_ && step == steps.begin && stage == 0) project(steps, true);
+        if (projects_later && step == steps.begin && stage == 0) project(steps, turned_);
         // Until all have loaded their states, nothing may be written.
         if (starts_alone_) member_.wait_for_others();
         const Rows projected = own(scratch_.projected).from((step - steps.begin) * count_);
