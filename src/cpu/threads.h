@@ -59,6 +59,15 @@ inline void arrive(Arrivals& own) {
 // Returns once every member has arrived as often as this one.
 void wait_for_team(std::span<Arrivals> team, int member);
 
+inline void prefetch_to_write(const float* line) {
+#ifdef __x86_64__
+  // Without a flag for it, the compiler would ask for the line only to read it.
+  asm("prefetchw %0" ::"m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // Rounds to nearest and flushes denormals, which are slow, until it is destroyed.
 class FastFloatMode {
  public:

@@ -64,9 +64,6 @@ class ForwardWorker : SegmentWorker {
       whole_state =
           own.take(load.steps == 1 ? std::min(sequences, kFewSequences) : 0, stack.state_width(0));
       is_one_step = load.steps == 1;
-      gathers_y = block_steps > 1 && sequences < setting.problem.batch &&
-                  sequences * stack.output_width(0) * int64_t{sizeof(float)} <= kPageBytes;
-      y = own.take(gathers_y ? block_steps * sequences : 0, stack.output_width(0));
       x = own.take(block_steps * sequences, load.input);
       projected = own.take(block_steps * sequences, projected_columns(stack));
       received = own.take(sequences, columns);
@@ -83,11 +80,10 @@ class ForwardWorker : SegmentWorker {
     int64_t block_steps;
     bool tiny;
     bool is_one_step = false;
-    bool gathers_y = false;
     bool passes_saved_on = false;  // There is no tape, but a stage reads what an earlier one saved.
     std::array<Area, 2> first_state;
     std::array<Area, cells::kMaxStages> operands;
-    Area whole_state, x, y, projected, received, tape, masked, zeros, parts;
+    Area whole_state, x, projected, received, tape, masked, zeros, parts;
     CellAreas cell;
   };
 
@@ -113,17 +109,9 @@ class ForwardWorker : SegmentWorker {
     load_states();
     member_.arrive();
     if (!starts_alone_) member_.wait_for_others();
-    // Threads that write neighbouring parts of a page at every step take lines from each other, so
-    // each gathers a block's outputs first.
-    const bool gathers = scratch_.gathers_y && member_.members == 1 && count_ < segment_.batch;
     for (int64_t first = 0; first < segment_.steps; first += scratch_.block_steps) {
       const Range steps{first, std::min<int64_t>(first + scratch_.block_steps, segment_.steps)};
-      if (gathers) y_ = offset(gathered_y(), -first, -first_);
       scratch_.tiny ? run_tiny_block(steps) : run_block(steps);
-      for (int64_t step = first; gathers && step < steps.end; ++step) {
-        const View to = offset(segment_.outputs[0], step, first_);
-        store_rows(rows_at(y_, step, first_), count_, {0, y_width()}, to);
-      }
     }
     store_states();
   }
@@ -141,12 +129,6 @@ class ForwardWorker : SegmentWorker {
   Rows state(int index, int64_t step) const {
     return index == 0 ? operand(step, 0).from(0, state_units(0).begin)
                       : own(scratch_.cell.states[index]);
-  }
-  const View& output(int index) const { return index == 0 ? y_ : segment_.outputs[index]; }
-  int64_t y_width() const { return setting_.problem.stack.output_width(0); }
-  View gathered_y() const {
-    const Rows rows = own(scratch_.y);
-    return {rows.data, count_ * rows.pitch, rows.pitch, 1, kF32};
   }
   Rows zeros() const { return {own(scratch_.zeros).data, 0}; }
   Range projected_units() const { return units_[cell_.projected_width()]; }
@@ -190,6 +172,7 @@ class ForwardWorker : SegmentWorker {
     if (!projects_later) project(steps, false);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       for (int stage = 0; stage < cell_.stages.size; ++stage) {
+        if (stage == cell_.outputs[0].stage && setting_.problem.threads > 1) claim_y(step, stage);
         if (cell_.multiplies(stage)) multiply_operand(step, stage);
         if (cell_.sums(stage)) sum_operands(step, stage);
         if (projects_later && step == steps.begin && stage == 0) project(steps, turned_);
@@ -200,6 +183,17 @@ class ForwardWorker : SegmentWorker {
                        [&](Range run, int flags) { finish(step, stage, run, flags, projected); });
         if (step + 1 < segment_.steps || stage < cell_.last_stage()) member_.wait();
       }
+    }
+  }
+
+  // Another core's prefetcher may hold these lines, and the cell's stores would wait for each in
+  // turn.
+  void claim_y(int64_t step, int stage) const {
+    constexpr int64_t kLine = 16, kMostFloats = 4096;
+    const Range units = stage_units(stage);
+    const Rows y = rows_at(segment_.outputs[0], step, first_);
+    for (int64_t s = 0; y.data != nullptr && s < count_ && s * units.size() < kMostFloats; ++s) {
+      for (int64_t at = units.begin; at < units.end; at += kLine) prefetch_to_write(y[s] + at);
     }
   }
 
@@ -304,7 +298,7 @@ class ForwardWorker : SegmentWorker {
   void start_forward_run(ForwardRun& run, int stage, int64_t rows, const RowsOf& rows_of) const {
     start_run(run, segment_, scratch_.cell, stage, rows, rows_of);
     for (int i = 0; i < cell_.outputs.size; ++i) {
-      const View& output = this->output(i);
+      const View& output = segment_.outputs[i];
       const Rows in_place = rows_at(rows_of(output), 0, 0).from(0, stage_units(stage).begin);
       const bool converts = output.data != nullptr && in_place.data == nullptr;
       run.outputs.add(converts ? own(scratch_.cell.outputs[i]) : in_place);
@@ -314,7 +308,7 @@ class ForwardWorker : SegmentWorker {
   template <class RowsOf>
   void convert_outputs(const ForwardRun& run, int stage, const RowsOf& rows_of) const {
     for (int i = 0; i < cell_.outputs.size; ++i) {
-      const View& output = this->output(i);
+      const View& output = segment_.outputs[i];
       if ((output.type == kF32 && output.unit == 1) || cell_.outputs[i].stage != stage) continue;
       store_rows(run.outputs[i], run.sequences, stage_units(stage), rows_of(output));
     }
@@ -359,13 +353,12 @@ class ForwardWorker : SegmentWorker {
     }
     for (int i = 0; i < cell_.outputs.size; ++i) {
       if (cell_.outputs[i].stage != stage) continue;
-      store_rows(zeros(), run.sequences, units, rows_of(output(i)));
+      store_rows(zeros(), run.sequences, units, rows_of(segment_.outputs[i]));
     }
   }
 
   const Scratch& scratch_;
   const ForwardSegment& segment_;
-  View y_ = segment_.outputs[0];
   const bool turned_;
   // In a single step, a member loads all of the first state, and multiplies before it has to wait.
   const bool starts_alone_;
