@@ -117,6 +117,21 @@ TEST_F(Threads, ASessionTakesEveryShorterCall) {
   }
 }
 
+TEST_F(Threads, AStreamOfSingleStepsMatchesOneCall) {
+  for (const Spec& spec : {Spec{.input = 200, .hidden = 300, .layers = 3},
+                           Spec{.cell = Cell::gru, .input = 500, .hidden = 410}}) {
+    const check::Call call = placed_call(make_case(spec, {}, false, 20, 2));
+    const Tensor expected = forward(spec, call.weights, call.x).y;
+    for (const int threads : {2, 5}) {
+      Session session =
+          Model(spec, call.weights).session({.batch = 2, .max_steps = 1, .threads = threads});
+      const Tensor y = Tensor::zeros(expected.shape(), DType::f32);
+      for (int64_t t = 0; t < 20; ++t) session.run(call.x.slice(0, t, t + 1), y.slice(0, t, t + 1));
+      EXPECT_TRUE(close(y, expected)) << spec.hidden << " on " << threads;
+    }
+  }
+}
+
 // The session was planned for eight threads, and the child has one.
 #ifndef _WIN32  // It has no fork.
 TEST_F(Threads, AForkedChildGoesOnAlone) {
