@@ -10,8 +10,8 @@ namespace rondo {
 
 struct Model::Frozen {
   Spec spec;
-  Weights
-      weights;  // Where the packed form is all that is kept, the matrices are zeros without memory.
+  // Where the packed form is all that is kept, the matrices are zeros without memory.
+  Weights weights;
   Device device;
   DType dtype = DType::f32;
   DType weight_dtype = DType::f32;

@@ -43,14 +43,6 @@ class Arena {
     return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
 
-  // The room to align it counts in full, since a rehearsal does not know the address.
-  template <class T>
-  T* take(int64_t count, int64_t alignment) {
-    const int64_t room = std::max<int64_t>(alignment - kAlignment, 0);
-    char* const memory = take(count * static_cast<int64_t>(sizeof(T)) + room);
-    return reinterpret_cast<T*>(memory + (-reinterpret_cast<uintptr_t>(memory) & (alignment - 1)));
-  }
-
   // Gives back what was taken during its life.
   class Scope {
    public:

@@ -1,6 +1,7 @@
 // Products with int8 weights. The sums are exact, so a row's result depends on that row alone.
 #include <utility>
 
+#include "cpu/kernels/row_tiles.h"
 #include "cpu/kernels/targets.h"
 #ifdef __x86_64__
 #include "cpu/kernels/tiles.h"
@@ -119,10 +120,8 @@ struct InRegisters {
 
 template <class Engine>
 HWY_INLINE void multiply_rows(const Product& p, const Operand& a, int64_t first_row, int64_t k) {
-  const int64_t tiles = a.rows <= Engine::kMostRows ? 1 : ceil_div(a.rows, Engine::kMostRows);
-  const int64_t tall = tiles == 1 ? a.rows : ceil_div(a.rows, tiles),
-                tall_tiles = a.rows - tiles * (tall - 1);
-  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tall),
+  const RowTiles tiles(a.rows, Engine::kMostRows);
+  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tiles.tallest),
                 pitch = p.panel_pitch / 4;
   for (int64_t done = 0; done < panels; done += most) {
     const int64_t count = std::min(most, panels - done);
@@ -132,8 +131,8 @@ HWY_INLINE void multiply_rows(const Product& p, const Operand& a, int64_t first_
               start,     start + (1 + k / 4) * kPanel,
               pitch,     p.c + first_row * p.c_pitch + panel * kPanel,
               p.c_pitch, p.accumulate || k > 0};
-    for (int64_t i = 0; i < tiles; ++i) {
-      const int64_t rows = i < tall_tiles ? tall : tall - 1;
+    for (int64_t i = 0; i < tiles.count; ++i) {
+      const int64_t rows = tiles.rows_of(i);
       Engine::multiply(tile, rows, count);
       tile.row += rows;
       tile.c += rows * p.c_pitch;
@@ -145,8 +144,7 @@ template <class Engine>
 void multiply(const Product& p) {
   Operand a;
   a.words = reinterpret_cast<int32_t*>(p.scratch);
-  const int64_t share =
-      p.rows <= kBytesRows ? p.rows : ceil_div(p.rows, ceil_div(p.rows, kBytesRows));
+  const int64_t share = RowTiles(p.rows, kBytesRows).tallest;
   for (int64_t k = 0; k < p.depth; k += kBytesDepth) {
     const int64_t depth = std::min(kBytesDepth, p.depth - k);
     a.quads = ceil_div(depth, 4);

@@ -1,6 +1,7 @@
 // Packing, and the one register tile behind every matrix product.
 #include <utility>
 
+#include "cpu/kernels/row_tiles.h"
 #include "cpu/kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -204,29 +205,23 @@ HWY_INLINE void widen(const W* from, int64_t panel_pitch, int64_t panels, int64_
 
 template <class W>
 HWY_INLINE void multiply_as(const Product& p) {
-  // Rows are shared evenly: 8 are 4 + 4, since a tile of 2 would run at half speed.
-  int64_t tiles = 1, tall_tiles = 1;
-  int tall = static_cast<int>(p.rows);
-  if (p.rows > kMaxRows) {
-    tiles = ceil_div(p.rows, kMaxRows);
-    tall = static_cast<int>(ceil_div(p.rows, tiles));
-    tall_tiles = p.rows - tiles * (tall - 1);
-  }
-  const int64_t most = most_panels(tall), panels = ceil_div(p.columns, kPanel);
+  const RowTiles tiles(p.rows, kMaxRows);
+  const int64_t most = most_panels(static_cast<int>(tiles.tallest)),
+                panels = ceil_div(p.columns, kPanel);
   Tile tile{};
   tile.a_pitch = p.a_pitch;
   constexpr bool kIsNarrow = sizeof(W) < sizeof(float);
-  const bool widens = kIsNarrow && tiles >= kTilesToWiden;
+  const bool widens = kIsNarrow && tiles.count >= kTilesToWiden;
   // That many tiles have five rows or six at their tallest.
   HWY_ALIGN float widened[kIsNarrow ? most_panels(5) * kWidenedPitch : 1];
   const auto& functions = widens ? kTiles<float> : kTiles<W>;
   tile.panel_pitch = widens ? kWidenedPitch : p.panel_pitch;
   tile.c_pitch = p.c_pitch;
 
-  const bool asks =
-      p.depth * p.columns * static_cast<int64_t>(sizeof(W)) > (tiles > 2 ? kNearBytes : kFarBytes);
+  const bool asks = p.depth * p.columns * static_cast<int64_t>(sizeof(W)) >
+                    (tiles.count > 2 ? kNearBytes : kFarBytes);
   const auto* const w = static_cast<const W*>(p.w);
-  Warming warming(p.soon, panels / most * tiles * ceil_div(p.depth, kDepthBlock) + 1);
+  Warming warming(p.soon, panels / most * tiles.count * ceil_div(p.depth, kDepthBlock) + 1);
   for (int64_t done = 0, count = 0; done < panels; done += count) {
     const int64_t left = panels - done;
     count = left <= most ? left : left == most + 1 && most > 2 ? most - 1 : most;
@@ -247,9 +242,9 @@ HWY_INLINE void multiply_as(const Product& p) {
       }
       tile.c = p.c + panel * kPanel;
       tile.accumulate = p.accumulate || k > 0;
-      for (int64_t i = 0; i < tiles; ++i) {
-        const int64_t rows = i < tall_tiles ? tall : tall - 1;
-        tile.ahead = asks && i == tiles - 1 ? ahead : nullptr;
+      for (int64_t i = 0; i < tiles.count; ++i) {
+        const int64_t rows = tiles.rows_of(i);
+        tile.ahead = asks && i == tiles.count - 1 ? ahead : nullptr;
         functions[(rows - 1) * 4 + count - 1](tile);
         warming.advance();
 

@@ -45,6 +45,7 @@ class ForwardWorker : SegmentWorker {
           tiny(is_tiny(setting.problem) && setting.weights.packing().has_matrices &&
                setting.weights.packing().dtype == DType::f32 && !setting.problem.masked &&
                !setting.problem.operand_masks),
+          is_one_step(load.steps == 1),
           cell(setting, sequences, tiny ? block_steps : sequences, own) {
       const StackShape& stack = setting.problem.stack;
       const int64_t widest = padded_units(stack.cell_shape().widest());
@@ -62,8 +63,7 @@ class ForwardWorker : SegmentWorker {
         passes_saved_on |= !setting.problem.train && setting.cell.outlives_stage(i);
       }
       whole_state =
-          own.take(load.steps == 1 ? std::min(sequences, kFewSequences) : 0, stack.state_width(0));
-      is_one_step = load.steps == 1;
+          own.take(is_one_step ? std::min(sequences, kFewSequences) : 0, stack.state_width(0));
       x = own.take(block_steps * sequences, load.input);
       projected = own.take(block_steps * sequences, projected_columns(stack));
       received = own.take(sequences, columns);
@@ -79,7 +79,7 @@ class ForwardWorker : SegmentWorker {
     ScratchBlock team, own;
     int64_t block_steps;
     bool tiny;
-    bool is_one_step = false;
+    bool is_one_step;
     bool passes_saved_on = false;  // There is no tape, but a stage reads what an earlier one saved.
     std::array<Area, 2> first_state;
     std::array<Area, cells::kMaxStages> operands;
@@ -167,14 +167,16 @@ class ForwardWorker : SegmentWorker {
   }
 
   void run_block(Range steps) {
-    // A member that waits for its input has the state's product to do meanwhile.
-    const bool projects_later = turned_ || (starts_alone_ && segment_.index > 0);
+    // The others may still be writing the layer below. The state's product goes first meanwhile.
+    const bool awaits_input = starts_alone_ && segment_.index > 0;
+    const bool projects_later = turned_ || awaits_input;
     if (!projects_later) project(steps, false);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       for (int stage = 0; stage < cell_.stages.size; ++stage) {
         if (stage == cell_.outputs[0].stage && setting_.problem.threads > 1) claim_y(step, stage);
         if (cell_.multiplies(stage)) multiply_operand(step, stage);
         if (cell_.sums(stage)) sum_operands(step, stage);
+        if (awaits_input) member_.wait_for_others();
         if (projects_later && step == steps.begin && stage == 0) project(steps, turned_);
         // Until all have loaded their states, nothing may be written.
         if (starts_alone_) member_.wait_for_others();
@@ -245,8 +247,6 @@ class ForwardWorker : SegmentWorker {
 
   void project(Range steps, bool backwards) const {
     if (cell_.input_matrix == cells::kNone) return;
-    // The input may be what the others wrote for the layer below.
-    if (starts_alone_ && segment_.index > 0) member_.wait_for_others();
     const Rows x = inputs_of(steps);
     Product product = input_product();
     product.a = x.data;

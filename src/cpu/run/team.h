@@ -35,8 +35,6 @@ struct Area {
   Rows in(float* block) const { return {block + at, pitch}; }
 };
 
-constexpr int64_t kPageBytes = 4096;
-
 // Places areas one after another.
 class ScratchBlock {
  public:
@@ -47,7 +45,7 @@ class ScratchBlock {
     return taken;
   }
   // Whole pages, so that one core's prefetcher leaves the next core's block alone.
-  int64_t floats() const { return round_up(used_, kPageBytes / int64_t{sizeof(float)}); }
+  int64_t floats() const { return round_up(used_, 1024); }
 
  private:
   int64_t used_ = 0;
@@ -102,7 +100,7 @@ class TeamPlan final : public RecurrencePlan {
     const Sharing& sharing = sharings_[segments.size() - 1];
     const int threads = sharing.split.threads();
     const Arena::Scope scope(call.arena);
-    auto* const memory = call.arena.take<float>(sharing.floats(), threads > 1 ? kPageBytes : 1);
+    auto* const memory = call.arena.take<float>(sharing.floats());
     auto* const arrivals = call.arena.take<Arrivals>(sharing.split.members > 1 ? threads : 0);
     auto* const copies = call.arena.take<SegmentType>(threads > 1 ? std::ssize(segments) : 0);
     if (call.arena.measuring()) return;

@@ -18,8 +18,8 @@ constexpr int kWarps[] = {2, 4, 5, 6, 8, 10, 12, 16};
 constexpr int kWidestResident = 8192;
 constexpr int kWidestFolded = 2048;
 constexpr double kWorthTrying = 1.5;
-// A block of these warps is seldom slower than the best one by more than this.
 constexpr int kNarrowestToGlance = 32;  // Narrower layers prefer few warps, and have few outlines.
+// A block of these warps is seldom slower than the best one by more than this.
 constexpr int kUsualWarps[] = {8};
 constexpr double kMostGainFromWarps = 1.6;
 

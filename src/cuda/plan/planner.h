@@ -59,7 +59,7 @@ struct Candidate {
 std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limits,
                                          std::string_view tuned = {});
 
-// The first of those, found several times sooner.
+// The first of those, found in about half the time.
 Candidate best_candidate(const Task& task, const GpuLimits& limits);
 
 // Groups that are resident at one block a multiprocessor.
