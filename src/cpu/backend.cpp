@@ -24,7 +24,7 @@ class CpuToolbox final : public Toolbox {
   }
 
   void map(Call& call, const Map& map) override { cpu::map(call, map); }
-  void gemm(Call& call, const Gemm& gemm) override { cpu::gemm(call, gemm); }
+  void gemm(Call& call, const Gemm& gemm) override { active_gemm(call, gemm); }
   void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
     cpu::sum_rows(call, in, out, accumulate);
   }

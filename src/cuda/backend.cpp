@@ -2,6 +2,7 @@
 
 #include "cuda/ahead/listing.h"
 #include "cuda/launch/pass.h"
+#include "cuda/toolbox/outer_products.h"
 #include "cuda/toolbox/tensor_ops.h"
 
 namespace rondo::cuda {
@@ -26,6 +27,9 @@ class GpuToolbox final : public Toolbox {
 
   void map(Call& call, const Map& map) override { cuda::map(call, map); }
   void gemm(Call& call, const Gemm& gemm) override { cuda::gemm(call, gemm); }
+  void gemms(Call& call, std::span<const Gemm> gemms) override {
+    if (!try_outer_products(call, gemms)) Toolbox::gemms(call, gemms);
+  }
   void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
     sum_parts(call, in.unsqueeze(1), out.unsqueeze(0), accumulate ? 1 : 0);
   }

@@ -1,5 +1,7 @@
 // The backward pass of a stack: its segments, and the large products that turn their rows of
 // gradients into the gradients of the input and the weights.
+#include <utility>
+
 #include "stack/ragged.h"
 #include "stack/scratch.h"
 #include "stack/wavefronts.h"
@@ -68,6 +70,10 @@ class BackwardWalk {
     const Dims shape = matrix_shape(stack_, index, layer);
     return tensor_of(view, 1, shape[0], shape[1], call_.device).select(0, 0);
   }
+  Tensor flags_of(Steps steps) const {
+    return problem_.masked ? steps.of(plan_.tape.flags.in(arguments_.tape)).reshape({-1})
+                           : Tensor();
+  }
   Tensor input_sum(int index) const { return plan_.workspace.input_sums[index].in(workspace_); }
   Tensor entry_of(const Buffer& buffer, const Position& at) const {
     return buffer.in(workspace_).select(0, at.index % live_segments_);
@@ -117,13 +123,36 @@ class BackwardWalk {
     } else if (ends_window(wavefront[0])) {
       layer_input_gradient(wavefront, window_of(wavefront[0]));
     }
-    for (const Position& at : wavefront) {
-      if (!ends_window(at)) continue;
-      add_input_gradients(at, window_of(at));
-      if (arguments_.dparameters.empty()) continue;
-      matrix_gradients(at, window_of(at));
-      if (at.is_last) constant_gradients(at);
+    // The chains of a layer have the same window.
+    const std::span<const Position> all = wavefront;
+    for (size_t first = 0; first < all.size(); first += stack_.chains()) {
+      if (ends_window(all[first])) end_window(all.subspan(first, stack_.chains()));
     }
+  }
+
+  void end_window(std::span<const Position> chains) {
+    const Steps steps = window_of(chains[0]);
+    for (const Position& at : chains) add_input_gradients(at, steps);
+    if (arguments_.dparameters.empty()) return;
+    const Arena::Scope scope(call_.arena);
+    Tensor input;
+    for (const Position& at : chains) {
+      if (!input && wanted_gradient(at, cell_.input_matrix)) input = layer_input(at.layer, steps);
+      matrix_gradients(at, steps, input);
+      if (!at.is_last) continue;
+      round_matrix_gradients(at);
+      constant_gradients(at);
+    }
+  }
+
+  // A GPU's large products copy rows that are not whole vectors. One copy can serve all chains.
+  bool suits_products(const Tensor& sequences) const {
+    constexpr int64_t kFewestCopiedRows = 4096;
+    const bool is_copied = call_.device.is_cuda() && stack_.chains() > 1 &&
+                           (call_.tf32 || sequences.dtype() != DType::f32) &&
+                           sequences.size(0) * sequences.size(1) >= kFewestCopiedRows &&
+                           sequences.size(2) % row_alignment(sequences.dtype(), call_.device) != 0;
+    return is_matrix(sequences) && !is_copied;
   }
 
   Tensor projected_gradients(const Position& at, Steps steps) {
@@ -136,16 +165,29 @@ class BackwardWalk {
     const Tensor target = dinput_of(layer, steps);
     if (!target) return;
     const Arena::Scope scope(call_.arena);
+    const bool is_direct = suits_products(target);
+    // In a copy, the products also fill the padding, from weights that are padded with zeros.
+    const int64_t width = target.size(2);
+    const int64_t padded = is_direct || !call_.device.is_cuda()
+                               ? width
+                               : round_up(width, row_alignment(target.dtype(), call_.device));
     const Tensor sum =
-        is_matrix(target) ? target : take_rows(call_, target.shape(), target.dtype());
+        is_direct ? target
+                  : take_rows(call_, {target.size(0), target.size(1), padded}, target.dtype());
     for (const Position& at : chains) {
-      call_.toolbox.gemm(
-          call_, {.a = projected_gradients(at, steps),
-                  .b = matrix_of(arguments_.parameters[at.index], cell_.input_matrix, layer),
-                  .c = as_matrix(call_, sum),
-                  .beta = at.chain == 0 ? 0. : 1.});
+      Tensor weights = matrix_of(arguments_.parameters[at.index], cell_.input_matrix, layer);
+      if (padded > width) {
+        const Tensor given =
+            std::exchange(weights, take_rows(call_, {weights.size(0), padded}, weights.dtype()));
+        run_map(call_, {.out = weights, .a = given});
+      }
+      call_.toolbox.gemm(call_, {.a = projected_gradients(at, steps),
+                                 .b = weights,
+                                 .c = as_matrix(call_, sum),
+                                 .beta = at.chain == 0 ? 0. : 1.,
+                                 .row_flags = flags_of(steps)});
     }
-    if (!is_matrix(target)) run_map(call_, {.out = target, .a = sum});
+    if (!is_direct) run_map(call_, {.out = target, .a = columns(sum, 0, width)});
     if (layer == 0 || arguments_.dropout == 0) return;
     run_map(call_, dropout_map(target, target, arguments_.dropout,
                                plan_.tape.seed.in(arguments_.tape), layer_dropout_series(layer - 1),
@@ -181,9 +223,13 @@ class BackwardWalk {
       return as_matrix(call_, steps.of(plan_.tape.inputs.in(arguments_.tape).select(0, layer - 1)));
     }
     const Tensor x = steps.of(sequences(arguments_.x, stack_.input));
-    if (!problem_.masked) return as_matrix(call_, x);
-    // A skipped step may hold NaN, which its zero gradient would not cancel.
+    if (!problem_.masked && suits_products(x)) return as_matrix(call_, x);
     const Tensor active = take_rows(call_, x.shape(), x.dtype());
+    if (!problem_.masked) {
+      run_map(call_, {.out = active, .a = x});
+      return as_matrix(call_, active);
+    }
+    // A skipped step may hold NaN, which its zero gradient would not cancel.
     const Tensor flags = steps.of(plan_.tape.flags.in(arguments_.tape));
     run_map(call_, {.op = MapOp::keep_active,
                     .out = active,
@@ -211,50 +257,61 @@ class BackwardWalk {
     return as_matrix(call_, masked);
   }
 
-  // Adds dproduct^T operand to some rows of a matrix's gradient. A 16-bit gradient that is made in
-  // several windows is summed in f32, and rounded once.
-  void outer_product(const Position& at, int matrix, int64_t first_row, const Tensor& dproduct,
-                     const Tensor& operand) {
-    const Tensor wanted = matrix_of(arguments_.dparameters[at.index], matrix, at.layer);
-    const auto rows_of = [&](const Tensor& whole) {
-      return whole.slice(0, first_row, first_row + dproduct.size(1));
-    };
-    const Buffer& wide = plan_.workspace.matrix_sums[matrix];
-    const bool apart = wide && wanted.dtype() != DType::f32;
-    const Tensor sum = rows_of(
-        apart ? entry_of(wide, at).slice(0, 0, wanted.elements()).reshape(wanted.shape()) : wanted);
-    const bool adds = at.done >= window_steps_ || (arguments_.accumulate && !apart);
-    call_.toolbox.gemm(call_,
-                       {.a = dproduct.transpose(), .b = operand, .c = sum, .beta = adds ? 1. : 0.});
-    if (!apart || !at.is_last) return;
-    const Tensor out = rows_of(wanted);
-    run_map(call_, arguments_.accumulate
-                       ? Map{.op = MapOp::add, .out = out, .a = out, .b = sum, .p = 1}
-                       : Map{.out = out, .a = sum});
+  Tensor wanted_gradient(const Position& at, int matrix) const {
+    return matrix == cells::kNone ? Tensor()
+                                  : matrix_of(arguments_.dparameters[at.index], matrix, at.layer);
   }
 
-  void matrix_gradients(const Position& at, Steps steps) {
-    const auto is_wanted = [&](int matrix) {
-      return matrix != cells::kNone &&
-             arguments_.dparameters[at.index].matrices[matrix].data != nullptr;
-    };
-    if (is_wanted(cell_.input_matrix)) {
-      const Arena::Scope scope(call_.arena);
-      outer_product(at, cell_.input_matrix, 0, projected_gradients(at, steps),
-                    layer_input(at.layer, steps));
-    }
+  // A 16-bit gradient that is made in several windows is summed in f32, and rounded once.
+  Tensor wide_gradient(const Position& at, int matrix) const {
+    const Tensor wanted = wanted_gradient(at, matrix);
+    const Buffer& wide = plan_.workspace.matrix_sums[matrix];
+    if (!wanted || !wide || wanted.dtype() == DType::f32) return {};
+    return entry_of(wide, at).slice(0, 0, wanted.elements()).reshape(wanted.shape());
+  }
+
+  // What adds dproduct^T operand to some rows of a matrix's gradient.
+  Gemm outer_product(const Position& at, int matrix, int64_t first_row, const Tensor& dproduct,
+                     const Tensor& operand) const {
+    const Tensor wide = wide_gradient(at, matrix);
+    const Tensor sum = wide ? wide : wanted_gradient(at, matrix);
+    const bool adds = at.done >= window_steps_ || (arguments_.accumulate && !wide);
+    return {.a = dproduct.transpose(),
+            .b = operand,
+            .c = sum.slice(0, first_row, first_row + dproduct.size(1)),
+            .beta = adds ? 1. : 0.};
+  }
+
+  void matrix_gradients(const Position& at, Steps steps, const Tensor& input) {
+    const Arena::Scope scope(call_.arena);
     const Tensor gradients = as_matrix(call_, gradients_of(at, steps));
+    std::vector<Gemm> products;
+    if (wanted_gradient(at, cell_.input_matrix)) {
+      products.push_back(
+          outer_product(at, cell_.input_matrix, 0, projected_gradients(at, steps), input));
+    }
     for (int index = 0; index < cell_.stages.size; ++index) {
       const cells::Stage& stage = cell_.stages[index];
-      if (!is_wanted(stage.matrix)) continue;
-      const Arena::Scope scope(call_.arena);
+      if (!wanted_gradient(at, stage.matrix)) continue;
       const Tensor operand = operand_of(at, index, steps);
       const int64_t width = stack_.stage_width(index);
       for_each_gradient_run(stage, [&](int first, int count) {
-        outer_product(at, stage.matrix, (stage.first_gate + first) * width,
-                      columns(gradients, row_.gradient[stage.received[first]], count * width),
-                      operand);
+        products.push_back(outer_product(
+            at, stage.matrix, (stage.first_gate + first) * width,
+            columns(gradients, row_.gradient[stage.received[first]], count * width), operand));
       });
+    }
+    for (Gemm& product : products) product.column_flags = flags_of(steps);
+    if (!products.empty()) call_.toolbox.gemms(call_, products);
+  }
+
+  void round_matrix_gradients(const Position& at) {
+    for (int matrix = 0; matrix < cell_.matrices.size; ++matrix) {
+      const Tensor wide = wide_gradient(at, matrix), out = wanted_gradient(at, matrix);
+      if (!wide) continue;
+      run_map(call_, arguments_.accumulate
+                         ? Map{.op = MapOp::add, .out = out, .a = out, .b = wide, .p = 1}
+                         : Map{.out = out, .a = wide});
     }
   }
 

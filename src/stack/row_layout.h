@@ -21,6 +21,14 @@ struct RowLayout {
   // A row of totals holds one sequence's gradient of each source of constants, in f32.
   int total[cells::kMaxSources] = {};
   int totals = 0;
+  // What a matrix product reads starts at a multiple of `alignment`. So do the saved values, from a
+  // width of `narrowest_padded` up.
+  int alignment = 1;
+  int narrowest_padded = 0;
+
+  constexpr int alignment_of(int width) const { return width < narrowest_padded ? 1 : alignment; }
+  // The room that a saved value has.
+  constexpr int padded(int width) const { return round_up(width, alignment_of(width)); }
 };
 
 constexpr bool follows_in_a_product(const cells::Declaration& cell, int gradient) {
@@ -32,11 +40,9 @@ constexpr bool follows_in_a_product(const cells::Declaration& cell, int gradient
   return gradient < cell.projected_gates();
 }
 
-// What a matrix product reads starts at a multiple of `alignment`. So do the saved values, from a
-// width of `narrowest_padded` up.
 constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int narrowest_padded) {
   const cells::Declaration& cell = *shape.cell;
-  RowLayout row;
+  RowLayout row{.alignment = alignment, .narrowest_padded = narrowest_padded};
   const auto take = [](int& used, int multiple, int count) {
     const int at = round_up(used, multiple);
     used = at + count;
@@ -45,7 +51,7 @@ constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int
   for (int i = 0; i < cell.saved.size; ++i) {
     const int width = shape.widths[cell.saved[i].width];
     if (cell.saved[i].is_operand) continue;
-    row.saved[i] = take(row.tape, width < narrowest_padded ? 1 : alignment, width);
+    row.saved[i] = take(row.tape, row.alignment_of(width), width);
   }
   for (int stage = 0; stage < cell.stages.size; ++stage) {
     if (!cell.multiplies(stage)) continue;
@@ -71,7 +77,15 @@ constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int
 // A GPU's threads save single values, and padding would be much of a narrow layer's tape.
 constexpr RowLayout gpu_row_layout(const cells::CellShape& shape, int element_bytes) {
   // A wide layer can afford whole sectors of memory, which are written without being read first.
-  return row_layout(shape, (shape.widest() >= 256 ? 32 : 16) / element_bytes, 64);
+  // Memory moves them in pairs.
+  const int bytes = shape.widest() * element_bytes;
+  const bool affords_pairs = 16 * (round_up(bytes, 64) - bytes) <= bytes;
+  return row_layout(shape,
+                    (shape.widest() < 256 ? 16
+                     : affords_pairs      ? 64
+                                          : 32) /
+                        element_bytes,
+                    64);
 }
 
 // A CPU's kernels store whole vectors, of up to 16 floats.

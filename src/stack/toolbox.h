@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "base/map_op.h"
 #include "rondo/tensor.h"
@@ -45,6 +46,10 @@ struct Gemm {
   Tensor c;
   double alpha = 1;
   double beta = 0;
+  // Step flags for `a`'s rows [m] or its columns [k], if those that are not active are all zeros. A
+  // device may then leave them out. Such a product has an `alpha` of 1 and a `beta` of 0 or 1.
+  Tensor row_flags{};
+  Tensor column_flags{};
 };
 
 class Toolbox {
@@ -58,6 +63,10 @@ class Toolbox {
 
   virtual void map(Call& call, const Map& map) = 0;
   virtual void gemm(Call& call, const Gemm& gemm) = 0;
+  // Some products with an `alpha` of 1, whose left factors may be rows of one matrix.
+  virtual void gemms(Call& call, std::span<const Gemm> gemms) {
+    for (const Gemm& each : gemms) gemm(call, each);
+  }
   // Sets out [n] to the sum of the rows of in [m, n], or adds that sum. The order is fixed.
   virtual void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) = 0;
   virtual void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) = 0;

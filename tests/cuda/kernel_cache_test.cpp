@@ -79,9 +79,9 @@ TEST_F(KernelCache, ASecondCompileIsCached) {
 }
 
 TEST_F(KernelCache, EachConfigurationAndArchitectureHasItsEntry) {
-  const cuda::KernelSource wide = cuda::sum_source(DType::f32, DType::f32);
+  const cuda::KernelSource wide = cuda::sum_source(DType::f32, DType::f32, 1);
   const std::string cubin = compiled(wide).cubin;
-  EXPECT_TRUE(compiled(cuda::sum_source(DType::f32, DType::f16)).cubin != cubin);
+  EXPECT_TRUE(compiled(cuda::sum_source(DType::f32, DType::f16, 1)).cubin != cubin);
   EXPECT_TRUE(compiled(wide, "sm_90").cubin != cubin);
   EXPECT_EQ(entries().size(), 3);
   EXPECT_TRUE(compiled(wide).cubin == cubin);

@@ -2,8 +2,8 @@
 //
 // Owns:      A member owns a run of units of its team's sequences, with their states' gradients.
 // Per step:  For each stage, last first, it writes its units into the step's row of gradients,
-// waits
-//            for the team, and multiplies the whole row by its columns of the stage's matrix.
+//            waits for the team, and multiplies the whole row by its columns of the stage's matrix.
+//            No product has a row for a skipped step.
 // Progress:  Every member waits at every stage, whether or not it has units or active sequences.
 #include "cpu/run/plans.h"
 #include "cpu/run/worker.h"
@@ -23,13 +23,14 @@ class BackwardWorker : SegmentWorker {
         depth = std::max(depth, padded_units(stack.widths[stage.width]) * stage.received.size);
       }
       dsent = own.take(sequences, stack.cell_shape().widest());
+      copied = own.take(setting.problem.masked ? sequences : 0, setting.row.gradients);
       totals = own.take(sequences, setting.weights.plane() * setting.cell.constants.size);
       parts = own.take(1, parts_scratch(state_parts(setting.weights.packing()), sequences, depth));
     }
 
     ScratchBlock team, own;
     CellAreas cell;
-    Area dsent, totals, parts;
+    Area dsent, copied, totals, parts;
   };
 
   BackwardWorker(const Setting& setting, const Scratch& scratch, const SharedValues& shared,
@@ -40,8 +41,8 @@ class BackwardWorker : SegmentWorker {
     load_states();
     for (int64_t step = 0; step < segment_.steps; ++step) {
       for (int stage = cell_.last_stage(); stage >= 0; --stage) {
-        for_each_alike(step, [&](Range run, int flags) {
-          (flags & kActive) != 0 ? differentiate(step, stage, run) : skip(step, stage, run);
+        for_each_alike(step, [&](const Alike& run) {
+          run.is_active() ? differentiate(step, stage, run) : skip(step, stage, run.sequences);
         });
         member_.wait();
         if (cell_.multiplies(stage)) multiply(step, stage);
@@ -112,8 +113,8 @@ class BackwardWorker : SegmentWorker {
     }
   }
 
-  void differentiate(int64_t step, int stage, Range sequences) const {
-    const int64_t s = sequences.begin, count = sequences.size();
+  void differentiate(int64_t step, int stage, const Alike& alike) const {
+    const int64_t s = alike.sequences.begin, count = alike.sequences.size();
     const Range units = stage_units(stage);
     const auto rows_of = [&](const View& view) { return offset(view, step, first_ + s); };
     BackwardRun run;
@@ -128,7 +129,7 @@ class BackwardWorker : SegmentWorker {
       }
       run.outputs.add(rows);
     }
-    run.dsent = own(scratch_.dsent).from(s);
+    run.dsent = own(scratch_.dsent).from(alike.rank);
     run.totals = own(scratch_.totals).from(s);
     run.gradients = rows_at(segment_.gradients, step, first_ + s).from(0, units.begin);
     kernels_.run_stage(*setting_.problem.stack.type, stage, run);
@@ -136,13 +137,13 @@ class BackwardWorker : SegmentWorker {
 
   void sum_gradients(int64_t step, int stage) const {
     const Rows gradients = rows_at(segment_.gradients, step, first_);
-    for (int64_t s = 0; s < count_; ++s) {
+    for_each_active(step, [&](int64_t s, int64_t rank) {
       for (int i = 0; i < cell_.operands(stage); ++i) {
         const int at = setting_.row.gradient[cell_.stages[stage].received[i]];
-        own(scratch_.dsent)[s][i] =
+        own(scratch_.dsent)[rank][i] =
             kernels_.sum(gradients[s] + at, setting_.problem.stack.stage_width(stage));
       }
-    }
+    });
   }
 
   // The first stage's product adds to the first state's gradient. A later one's is the gradient of
@@ -151,14 +152,17 @@ class BackwardWorker : SegmentWorker {
     const cells::Stage& stage = cell_.stages[index];
     const Range columns = units_[cell_.operand_width(index)];
     const bool masked = segment_.mask.data != nullptr && stage.mask != cells::kNone;
-    const bool adds_to_state = index == 0 && !masked;
+    const int64_t active = count_active(step);
+    if (active == 0) return;
+    const bool adds_to_state = index == 0 && !masked && active == count_;
     const Rows result = adds_to_state ? dstate(0) : own(scratch_.dsent);
-    const Rows gradients = rows_at(segment_.gradients, step, first_);
+    const Rows gradients = active_rows(step, active, rows_at(segment_.gradients, step, first_),
+                                       setting_.row.gradients, own(scratch_.copied));
     for_each_gradient_run(stage, [&](int first, int gates) {
       Product product = setting_.weights.backward_product(weights_, index, columns, first, gates);
       product.a = gradients.data + setting_.row.gradient[stage.received[first]];
       product.a_pitch = gradients.pitch;
-      product.rows = count_;
+      product.rows = active;
       product.c = result.data;
       product.c_pitch = result.pitch;
       product.accumulate = adds_to_state || first > 0;
@@ -169,11 +173,15 @@ class BackwardWorker : SegmentWorker {
         product.soon = tape_at(segment_, step + 1);
       kernels_.multiply(product);
     });
-    for (int64_t s = 0; masked && s < count_; ++s) {
-      const float* mask = rows_at(segment_.mask, 0, first_)[s] + columns.begin;
-      for (int64_t i = 0; i < columns.size(); ++i) result[s][i] *= mask[i];
-      if (index == 0) kernels_.add_from({result[s], 0, 0, 1, kF32}, columns.size(), dstate(0)[s]);
-    }
+    if (adds_to_state) return;
+    for_each_active(step, [&](int64_t s, int64_t rank) {
+      float* const row = result[rank];
+      if (masked) {
+        const float* mask = rows_at(segment_.mask, 0, first_)[s] + columns.begin;
+        for (int64_t i = 0; i < columns.size(); ++i) row[i] *= mask[i];
+      }
+      if (index == 0) kernels_.add_from({row, 0, 0, 1, kF32}, columns.size(), dstate(0)[s]);
+    });
   }
 
   const Scratch& scratch_;

@@ -2,9 +2,9 @@
 //
 // Owns:      A member owns a run of units of its team's sequences, and reads only their weights.
 // Per step:  In each stage it multiplies the whole operand [sequences, width], finishes its own
-// units
-//            into the next operand, and waits for the team. The first state has two slots that take
-//            turns. Inputs are projected a block of steps ahead, so the result stays in the cache.
+//            units into the next operand, and waits for the team. The first state has two slots
+//            that take turns. Inputs are projected a block of steps ahead, so the result stays in
+//            the cache. No product has a row for a skipped step.
 // Progress:  Every member waits at every stage, whether or not it has units or active sequences.
 #include "cpu/run/plans.h"
 #include "cpu/run/worker.h"
@@ -68,7 +68,8 @@ class ForwardWorker : SegmentWorker {
       projected = own.take(block_steps * sequences, projected_columns(stack));
       received = own.take(sequences, columns);
       tape = own.take(passes_saved_on ? sequences : 0, setting.row.tape);
-      masked = own.take(setting.problem.operand_masks ? sequences : 0, widest);
+      const bool copies_operand = setting.problem.operand_masks || setting.problem.masked;
+      copied = own.take(copies_operand ? sequences : 0, widest);
       zeros = own.take(1, widest);
       const int64_t rows = block_steps * sequences, depth = std::max(load.input, widest);
       parts = own.take(1, setting.weights.packing().dtype == DType::int8
@@ -83,7 +84,7 @@ class ForwardWorker : SegmentWorker {
     bool passes_saved_on = false;  // There is no tape, but a stage reads what an earlier one saved.
     std::array<Area, 2> first_state;
     std::array<Area, cells::kMaxStages> operands;
-    Area whole_state, x, projected, received, tape, masked, zeros, parts;
+    Area whole_state, x, projected, received, tape, copied, zeros, parts;
     CellAreas cell;
   };
 
@@ -99,7 +100,6 @@ class ForwardWorker : SegmentWorker {
     for (int stage = 0; stage < cell_.stages.size; ++stage) {
       products_.add(setting.weights.forward_product(weights_, setting.weights.stage(stage),
                                                     stage_units(stage), own(scratch.received)));
-      products_[stage].rows = count_;
       products_[stage].parts = state_parts(setting.weights.packing());
       products_[stage].scratch = own(scratch.parts).data;
     }
@@ -171,20 +171,21 @@ class ForwardWorker : SegmentWorker {
     const bool awaits_input = starts_alone_ && segment_.index > 0;
     const bool projects_later = turned_ || awaits_input;
     if (!projects_later) project(steps, false);
+    Rows projected = own(scratch_.projected);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
+      const int64_t active = count_active(step);
       for (int stage = 0; stage < cell_.stages.size; ++stage) {
         if (stage == cell_.outputs[0].stage && setting_.problem.threads > 1) claim_y(step, stage);
-        if (cell_.multiplies(stage)) multiply_operand(step, stage);
+        if (cell_.multiplies(stage)) multiply_operand(step, stage, active);
         if (cell_.sums(stage)) sum_operands(step, stage);
         if (awaits_input) member_.wait_for_others();
         if (projects_later && step == steps.begin && stage == 0) project(steps, turned_);
         // Until all have loaded their states, nothing may be written.
         if (starts_alone_) member_.wait_for_others();
-        const Rows projected = own(scratch_.projected).from((step - steps.begin) * count_);
-        for_each_alike(step,
-                       [&](Range run, int flags) { finish(step, stage, run, flags, projected); });
+        for_each_alike(step, [&](const Alike& run) { finish(step, stage, run, projected); });
         if (step + 1 < segment_.steps || stage < cell_.last_stage()) member_.wait();
       }
+      projected = projected.from(active);
     }
   }
 
@@ -205,6 +206,7 @@ class ForwardWorker : SegmentWorker {
     constexpr int64_t kFloatsInL1 = 8 << 10;
     const bool folds = segment_.input <= kWidestFolded;
     TinyRun tiny{products_[0], input_product(), folds ? inputs_of(steps) : Rows{}};
+    tiny.recurrent.rows = count_;
     tiny.recurrent.backwards = tiny.recurrent.depth * tiny.recurrent.columns > kFloatsInL1;
     if (!folds) {
       tiny.folded.depth = 0;
@@ -240,6 +242,18 @@ class ForwardWorker : SegmentWorker {
     return copy;
   }
 
+  // The same for the active steps alone.
+  Rows active_inputs_of(Range steps) const {
+    const Rows copy = own(scratch_.x);
+    int64_t row = 0;
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      for_each_active(step, [&](int64_t sequence, int64_t /*rank*/) {
+        kernels_.load(offset(segment_.x, step, first_ + sequence), segment_.input, copy[row++]);
+      });
+    }
+    return copy;
+  }
+
   Product input_product() const {
     return setting_.weights.forward_product(weights_, setting_.weights.input(segment_.index),
                                             projected_units(), own(scratch_.projected));
@@ -247,11 +261,14 @@ class ForwardWorker : SegmentWorker {
 
   void project(Range steps, bool backwards) const {
     if (cell_.input_matrix == cells::kNone) return;
-    const Rows x = inputs_of(steps);
+    int64_t rows = 0;
+    for (int64_t step = steps.begin; step < steps.end; ++step) rows += count_active(step);
+    if (rows == 0) return;
+    const Rows x = rows == steps.size() * count_ ? inputs_of(steps) : active_inputs_of(steps);
     Product product = input_product();
     product.a = x.data;
     product.a_pitch = x.pitch;
-    product.rows = steps.size() * count_;
+    product.rows = rows;
     product.parts = input_parts(setting_.problem, setting_.weights.packing(), segment_.call_steps,
                                 segment_.input);
     product.scratch = own(scratch_.parts).data;
@@ -259,17 +276,22 @@ class ForwardWorker : SegmentWorker {
     multiply(setting_.weights.input(segment_.index), projected_units(), product);
   }
 
-  void multiply_operand(int64_t step, int stage) {
+  void multiply_operand(int64_t step, int stage, int64_t active) {
+    if (active == 0) return;
     Rows rows = operand(step, stage);
+    const Rows copied = own(scratch_.copied);
     Product& product = products_[stage];
     if (segment_.mask.data != nullptr && cell_.stages[stage].mask != cells::kNone) {
-      const Rows masked = own(scratch_.masked), mask = rows_at(segment_.mask, 0, first_);
-      for (int64_t s = 0; s < count_; ++s) {
+      const Rows mask = rows_at(segment_.mask, 0, first_);
+      for_each_active(step, [&](int64_t s, int64_t rank) {
         kernels_.map(
-            {MapOp::multiply, product.depth, rows[s], mask[s], nullptr, masked[s], 0, 0, 0});
-      }
-      rows = masked;
+            {MapOp::multiply, product.depth, rows[s], mask[s], nullptr, copied[rank], 0, 0, 0});
+      });
+      rows = copied;
+    } else {
+      rows = active_rows(step, active, rows, product.depth, copied);
     }
+    product.rows = active;
     product.a = rows.data;
     product.a_pitch = rows.pitch;
     product.backwards = (step % 2 != 0) != turned_;
@@ -281,16 +303,16 @@ class ForwardWorker : SegmentWorker {
   void sum_operands(int64_t step, int stage) const {
     const int64_t units = setting_.problem.stack.operand_width(stage);
     const int64_t plane = setting_.weights.plane();
-    for (int64_t s = 0; s < count_; ++s) {
+    for_each_active(step, [&](int64_t s, int64_t rank) {
       const float* const values = operand(step, stage)[s];
-      float* const sums = own(scratch_.received)[s];
+      float* const sums = own(scratch_.received)[rank];
       for (int i = 0; i < cell_.operands(stage); ++i)
         sums[i] = kernels_.sum(values + i * plane, units);
       for (int i = 0; i < 2 * cell_.stages[stage].spreads; i += 2) {
         sums[i + 1] +=
             kernels_.sum_squares(values + i * plane, units, sums[i] / static_cast<float>(units));
       }
-    }
+    });
   }
 
   // The kernel writes an output where it belongs if that is contiguous f32, and else into scratch.
@@ -314,26 +336,26 @@ class ForwardWorker : SegmentWorker {
     }
   }
 
-  void finish(int64_t step, int stage, Range sequences, int flags, Rows projected) const {
-    const int64_t s = sequences.begin, count = sequences.size();
+  void finish(int64_t step, int stage, const Alike& alike, Rows projected) const {
+    const int64_t s = alike.sequences.begin, count = alike.sequences.size();
     const Range units = stage_units(stage);
-    const bool reset = (flags & kReset) != 0;
+    const bool reset = (alike.flags & kReset) != 0;
     const auto rows_of = [&](const View& view) { return offset(view, step, first_ + s); };
     ForwardRun run;
     start_forward_run(run, stage, count, rows_of);
     for (int i = 0; i < cell_.states.size; ++i) run.states.add(state(i, step).from(s));
     if (scratch_.passes_saved_on) run.tape = own(scratch_.tape).from(s);
-    run.projected = projected.from(s);
-    run.received = own(scratch_.received).from(s);
+    run.projected = projected.from(alike.rank);
+    run.received = own(scratch_.received).from(alike.rank);
     run.sent = operand(step, stage + 1).from(s, units.begin);
     if (reset) run.states[0] = zeros();
     for (int64_t row = 0; reset && stage == 0 && row < count; ++row) {
-      std::fill_n(run.received[row], products_[0].columns, 0.F);
+      if (alike.is_active()) std::fill_n(run.received[row], products_[0].columns, 0.F);
       for (int i = 1; i < cell_.states.size; ++i) {
         std::fill_n(run.states[i][row], state_units(i).size(), 0.F);
       }
     }
-    if ((flags & kActive) == 0) return skip(run, stage, rows_of);
+    if (!alike.is_active()) return skip(run, stage, rows_of);
     kernels_.run_stage(*setting_.problem.stack.type, stage, run);
     convert_outputs(run, stage, rows_of);
   }

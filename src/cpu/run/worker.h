@@ -40,6 +40,16 @@ struct CellAreas {
   std::array<Area, cells::kMaxInputs> inputs;
 };
 
+// Neighbouring sequences that have the same flags at a step.
+struct Alike {
+  Range sequences;
+  int flags;
+  // Products take the active sequences alone. This is the row of the run's first one in them.
+  int64_t rank;
+
+  bool is_active() const { return (flags & kActive) != 0; }
+};
+
 class SegmentWorker {
  protected:
   SegmentWorker(const Setting& setting, const SharedValues& shared, const Member& member,
@@ -71,15 +81,44 @@ class SegmentWorker {
         flags_.data)[step * flags_.step + (first_ + sequence) * flags_.sequence];
   }
 
-  // Calls `visit(run, flags)` for each run of this member's sequences that have the same flags.
+  // Calls `visit(run)` for each run of this member's sequences that have the same flags.
   template <class Visit>
   void for_each_alike(int64_t step, const Visit& visit) const {
-    for (int64_t begin = 0, end = 0; begin < count_; begin = end) {
+    for (int64_t begin = 0, end = 0, rank = 0; begin < count_; begin = end) {
       const int flags = flags_at(step, begin);
       end = flags_.data == nullptr ? count_ : begin + 1;
       while (end < count_ && flags_at(step, end) == flags) ++end;
-      visit(Range{begin, end}, flags);
+      const Alike run{{begin, end}, flags, rank};
+      visit(run);
+      if (run.is_active()) rank += end - begin;
     }
+  }
+
+  // Calls `visit(sequence, rank)` for each active sequence.
+  template <class Visit>
+  void for_each_active(int64_t step, const Visit& visit) const {
+    for (int64_t sequence = 0, rank = 0; sequence < count_; ++sequence) {
+      if ((flags_at(step, sequence) & kActive) != 0) visit(sequence, rank++);
+    }
+  }
+
+  int64_t count_active(int64_t step) const {
+    if (flags_.data == nullptr) return count_;
+    int64_t active = 0;
+    for_each_active(step, [&](int64_t /*sequence*/, int64_t /*rank*/) { ++active; });
+    return active;
+  }
+
+  // The rows of the active sequences, one after another: where they lie, or else copied to `room`.
+  Rows active_rows(int64_t step, int64_t active, Rows rows, int64_t width, Rows room) const {
+    if (active == count_) return rows;
+    int64_t skipped = 0;
+    for_each_active(step, [&](int64_t sequence, int64_t rank) { skipped = sequence - rank; });
+    if (skipped == 0) return rows;
+    for_each_active(step, [&](int64_t sequence, int64_t rank) {
+      std::copy_n(rows[sequence], width, room[rank]);
+    });
+    return room;
   }
 
   // This member's rows of the tape at `step`; none past the segment's end.

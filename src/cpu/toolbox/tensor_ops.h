@@ -10,6 +10,8 @@ inline const Kernels& kernels_of(const Call& call) { return all_kernels()[call.c
 
 void map(Call& call, const Map& map);
 void gemm(Call& call, const Gemm& gemm);
+// The same, but for the rows or columns of zeros that its flags name.
+void active_gemm(Call& call, const Gemm& gemm);
 void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate);
 void make_flags(Call& call, const FlagSources& sources, const Tensor& flags);
 

@@ -62,6 +62,12 @@ struct SegmentSizes {
   short adds_to_totals = 0;
 };
 
+// The steps that a tile of sequences runs. At the others it only writes zeros.
+struct alignas(8) StepSpan {
+  int first = 0;
+  int end = 0;
+};
+
 // For the kernels that keep their weights on the chip.
 struct ResidentLaunch {
   int first_sequence = 0;
@@ -97,12 +103,14 @@ struct alignas(64) TensorMap {
 
 struct TiledSegment {
   TensorMap maps[kTiledOperands];
-  View operands[kTiledOperands];  // The first state has two steps, which take turns.
-  char* weights = nullptr;        // [column tile, TiledGeometry::weight_bytes]
-  float* constants = nullptr;     // [constant, padded units]
-  float* carried = nullptr;       // [state, batch, padded units]
-  unsigned* finished = nullptr;   // [row tile, kCounterPitch]: the tiles that have been stored
-  unsigned* ranges = nullptr;     // [operand, step, range_pitch], in the int8 form
+  View
+      operands[kTiledOperands];  // The first state is on the tape, or in two steps that take turns.
+  char* weights = nullptr;       // [column tile, TiledGeometry::weight_bytes]
+  float* constants = nullptr;    // [constant, padded units]
+  float* carried = nullptr;      // [state, batch, padded units]
+  unsigned* finished = nullptr;  // [row tile, kCounterPitch]: the tiles that have been stored
+  StepSpan* spans = nullptr;     // [row tile], if the steps have flags
+  unsigned* ranges = nullptr;    // [operand, step, range_pitch], in the int8 form
 };
 
 // The segments of one launch have the same sizes.
@@ -160,6 +168,32 @@ struct SplitArguments {
   float alpha = 1, beta = 0;
 };
 
+// Outer products cut their factors into strips of this many columns.
+constexpr int kStripColumns = 64;
+constexpr int kStripBytes = 8192;  // In a slot of the ring.
+
+struct OuterTiling {
+  int left_strips = 0;  // One for each warpgroup.
+  int right_strips = 0;
+  int blocks = 1;  // In a cluster. They share their right strips.
+  int slots = 0;
+
+  constexpr int threads() const { return 128 * left_strips + 32; }
+  constexpr int slot_bytes() const { return (left_strips + right_strips) * kStripBytes; }
+};
+
+constexpr int kOuterRights = 2;
+
+// sums [part, m, n] = left [k, m]^T * [right 0 | right 1], where each right has whole strips.
+struct OuterArguments {
+  TensorMap left;
+  TensorMap rights[kOuterRights];
+  View sums;
+  int first_right_strips = 0;
+  int left_tiles = 0;
+  int rows = 0;
+};
+
 struct FlagArguments {
   FlagSources sources;
   unsigned char* flags = nullptr;
@@ -178,6 +212,6 @@ template <class... Arguments>
 constexpr bool kFitDrivers = ((sizeof(Arguments) <= kMaxArgumentBytes) && ...);
 static_assert(kFitDrivers<SegmentArguments<ResidentLaunch>, SegmentArguments<StepLaunch>,
                           SegmentArguments<TiledLaunch, kTiledViews>, MapArguments, SumArguments,
-                          SplitArguments, FlagArguments, UploadArguments>);
+                          SplitArguments, OuterArguments, FlagArguments, UploadArguments>);
 
 }  // namespace rondo::cuda

@@ -110,13 +110,17 @@ __forceinline__ void store(T* to, float value) {
 }
 
 template <class T>
-__forceinline__ void store_global(T* to, float value, bool wanted) {
-  const Raw raw = encode<T>(value);
+__forceinline__ void store_raw(T* to, Raw raw, bool wanted) {
   if constexpr (sizeof(T) == 4) {
     asm volatile(RONDO_IF(2) "st.global.b32 [%0], %1; }" ::"l"(to), "r"(raw), "r"(int{wanted}));
   } else {
     asm volatile(RONDO_IF(2) "st.global.u16 [%0], %1; }" ::"l"(to), "r"(raw), "r"(int{wanted}));
   }
+}
+
+template <class T>
+__forceinline__ void store_global(T* to, float value, bool wanted) {
+  store_raw(to, encode<T>(value), wanted);
 }
 
 template <class T>

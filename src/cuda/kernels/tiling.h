@@ -43,12 +43,19 @@ struct ProductTiling {
 // The tiled tier cuts a step into tiles of sequences by units. A team of warpgroups runs a tile.
 struct TeamTiling {
   int units = 0;
-  int slabs = 1;               // Of 64 sequences, for each warpgroup.
-  int warpgroups = 1;          // In a team.
-  int teams = 1;               // In a block. One multiplies while the others run the cell.
-  int slots = 0;               // In the ring that the loader fills.
-  int slot_panels = 1;         // Each slot costs a wait, so thin panels share one.
-  int runs_ahead = 1;          // Backward fetches this many runs of units before it needs them.
+  int slabs = 1;        // Of 64 sequences, for each warpgroup.
+  int warpgroups = 1;   // In a team.
+  int teams = 1;        // In a block. One multiplies while the others run the cell.
+  int slots = 0;        // In the ring that the loader fills.
+  int slot_panels = 1;  // Each slot costs a wait, so thin panels share one.
+  int runs_ahead = 1;   // Backward fetches this many runs of units before it needs them.
+  // A block may keep to the same few tiles at every step. Their states then stay in shared memory.
+  int kept_tiles = 0;
+  int kept_states = 0;  // Of each.
+  // With about one tile a block, a step takes as long as the way from one tile to the next. That
+  // way has a fence and polls, which wait for all other loads and stores, so those keep clear of
+  // them.
+  bool hurries = false;
   bool holds_weights = false;  // A block keeps to the same units, whose weights it loads once.
   bool warpgroup_mma = false;  // `wgmma` and tensor copies, or else `mma.sync` and `cp.async`.
 };

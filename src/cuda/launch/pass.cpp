@@ -16,8 +16,7 @@ constexpr int64_t kLargestProjection = int64_t{512} << 20;
 // Training keeps its projected input, or its rows of gradients, for a window of the steps at a
 // time. That holds the workspace to a share of the tape, for a few more launches.
 int64_t count_windows(const Setting& setting) {
-  constexpr int64_t kSmallBytes = int64_t{16} << 20, kLargeBytes = int64_t{80} << 20;
-  constexpr int64_t kShortestWindow = 160;
+  constexpr int64_t kSmallBytes = int64_t{16} << 20;
   const Problem& problem = setting.problem;
   const bool forward = problem.pass == Pass::forward;
   const int64_t layers = setting.chosen->candidate.overlap_steps > 0 ? problem.stack.layers : 1;
@@ -25,10 +24,12 @@ int64_t count_windows(const Setting& setting) {
                         (forward ? setting.row.projected : setting.row.gradients) *
                         size_of(problem.dtype);
   if (problem.stack.chains() > 1 || bytes < kSmallBytes) return 1;
-  // Backward also needs room to sum the weights' gradients.
-  const int64_t wanted = ceil_div(bytes * (forward ? 4 : 8), TapeLayout(problem).bytes);
-  return std::max<int64_t>(std::min(wanted, problem.steps / kShortestWindow),
-                           !forward && bytes > kLargeBytes ? 3 : 1);
+  // Backward also needs room to sum the weights' gradients, so its windows are smaller.
+  const int64_t share = forward ? 4 : 10, fewest_steps = forward ? 160 : 112;
+  const int64_t large_bytes = int64_t{forward ? 192 : 80} << 20;
+  const int64_t wanted = ceil_div(bytes * share, TapeLayout(problem).bytes);
+  return std::max<int64_t>(std::min(wanted, problem.steps / fewest_steps),
+                           bytes > large_bytes ? 3 : 1);
 }
 
 Schedule schedule_of(const Setting& setting) {
@@ -55,7 +56,7 @@ class GpuPlan final : public RecurrencePlan {
       : setting_{gpu, problem, row_layout(problem), view_slots(problem.cell()),
                  choose(gpu, task_on(&gpu, choice, problem), choice)} {
     schedule = schedule_of(setting_);
-    if (setting_.tiling().tier == Tier::tiled) schedule.sequences_per_total = kSequencesPerTotal;
+    if (setting_.tiling().tier == Tier::tiled) schedule.sequences_per_total = kSlabRows;
   }
 
   void run(Call& call, const SharedValues& shared,

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "cuda/kernels/arguments.h"
 #include "program/compiled.h"
 
 namespace rondo::cuda {
@@ -24,11 +23,13 @@ std::string tiling_text(const Tiling& t) {
       "    .blocks = {}, .warps = {}, .tile = {}, .input = {}, .input_slots = {}, .segments = {},\n"
       "    .product = {{{}}},\n"
       "    .team = {{.units = {}, .slabs = {}, .warpgroups = {}, .teams = {}, .slots = {}, "
-      ".slot_panels = {}, .runs_ahead = {}, .holds_weights = {}, .warpgroup_mma = {}}}}}",
+      ".slot_panels = {}, .runs_ahead = {}, .kept_tiles = {}, .kept_states = {}, .hurries = {}, "
+      ".holds_weights = {}, .warpgroup_mma = {}}}}}",
       t.backward, Candidate{t}.tier(), kArithmetics[static_cast<int>(t.arithmetic)], t.blocks,
       t.warps, t.tile, t.input, t.input_slots, t.segments, products, t.team.units, t.team.slabs,
       t.team.warpgroups, t.team.teams, t.team.slots, t.team.slot_panels, t.team.runs_ahead,
-      t.team.holds_weights, t.team.warpgroup_mma);
+      t.team.kept_tiles, t.team.kept_states, t.team.hurries, t.team.holds_weights,
+      t.team.warpgroup_mma);
 }
 
 const char* pass_name(const Task& task) { return task.backward ? "backward" : "forward"; }
@@ -90,11 +91,13 @@ KernelSource segment_source(const Task& task, const Tiling& tiling, Alignment al
 
 KernelSource tiled_source(const Task& task, const Tiling& tiling, TiledKernel which, bool aligned) {
   const bool prepares = which == TiledKernel::prepare;
-  // Setting up depends only on the tiles' units, so tilings that agree on them share that kernel.
+  // Setting up depends only on the tiles' units, and with flags on their rows. Tilings that agree
+  // on those share that kernel.
   Tiling used = tiling;
   if (prepares) {
     used.blocks = 1;
-    used.team = {.units = tiling.team.units};
+    used.team = {.units = tiling.team.units,
+                 .slabs = task.masked ? tiling.team.slabs * tiling.team.warpgroups : 1};
     used.tile = used.warps = 1;
   }
   KernelSource source = cell_source(task, used, "TiledLaunch");
@@ -117,13 +120,28 @@ KernelSource flags_source() {
   return {"rondo_flags", "toolbox/small.cuh", "make_flags", "FlagArguments", "", kMapThreads};
 }
 
-KernelSource sum_source(DType in, DType out) {
+KernelSource sum_source(DType in, DType out, int width) {
   return {"rondo_sum_parts",
           "toolbox/small.cuh",
           "sum_parts",
           "SumArguments",
-          fmt::format("  using In = {};\n  using Out = {};\n", type_name(in), type_name(out)),
+          fmt::format("  using In = {};\n  using Out = {};\n  static constexpr int kWidth = {};\n",
+                      type_name(in), type_name(out), width),
           kMapThreads};
+}
+
+KernelSource outer_source(DType dtype, const OuterTiling& tiling) {
+  return {
+      "rondo_outer_gemm",
+      "toolbox/outer_gemm.cuh",
+      "outer_gemm",
+      "OuterArguments",
+      fmt::format(
+          "  using Element = {};\n  static constexpr OuterTiling kTiling{{.left_strips = {}, "
+          ".right_strips = {}, .blocks = {}, .slots = {}}};\n",
+          type_name(dtype), tiling.left_strips, tiling.right_strips, tiling.blocks, tiling.slots),
+      tiling.threads(),
+      true};
 }
 
 KernelSource split_source(const SplitLayout& layout) {

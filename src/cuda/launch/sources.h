@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/driver/compiler.h"
+#include "cuda/kernels/arguments.h"
 #include "cuda/plan/planner.h"
 
 namespace rondo::cuda {
@@ -23,14 +24,22 @@ enum class TiledKernel : uint8_t { prepare, steps };
 KernelSource tiled_source(const Task& task, const Tiling& tiling, TiledKernel which, bool aligned);
 
 // The first number of a `Gpu::KernelKey`.
-enum Family : int { kMapFamily, kSumFamily, kFlagsFamily, kUploadFamily, kSplitFamily };
+enum Family : int {
+  kMapFamily,
+  kSumFamily,
+  kFlagsFamily,
+  kUploadFamily,
+  kSplitFamily,
+  kOuterFamily
+};
 
 // For a and then b, whether its depth is contiguous and whether it is read in vectors; then whether
 // c is written in vectors.
 using SplitLayout = std::array<bool, 5>;
 KernelSource split_source(const SplitLayout& layout);
+KernelSource outer_source(DType dtype, const OuterTiling& tiling);
 KernelSource upload_source();
 KernelSource flags_source();
-KernelSource sum_source(DType in, DType out);
+KernelSource sum_source(DType in, DType out, int width);
 
 }  // namespace rondo::cuda

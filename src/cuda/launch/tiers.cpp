@@ -53,12 +53,7 @@ Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t colum
 
 void align_input(Call& call, ForwardSegment& segment) {
   const Tensor x = tensor_of(segment.x, segment.steps, segment.batch, segment.input, call.device);
-  const bool repeats =
-      (segment.steps > 1 && segment.x.step == 0) || (segment.batch > 1 && segment.x.sequence <= 0);
-  if (has_aligned_rows(x) && !repeats) return;
-  const Tensor rows = take_rows(call, x.shape(), x.dtype());
-  map(call, {.out = rows, .a = x});
-  segment.x = view_of(rows);
+  segment.x = view_of(aligned_rows(call, x));
 }
 
 void project_input(Call& call, const Setting& setting, ForwardSegment& segment) {

@@ -67,14 +67,14 @@ class TiledRun {
   }
 
   void take_scratch(TiledSegment& scratch) {
-    const cells::Declaration& cell = setting_.problem.cell();
     const int64_t units = geometry_.padded_units;
-    const bool carries = steps_ > 1 || tiling_.backward;
+    const bool carries = (steps_ > 1 || tiling_.backward) && tiling_.team.kept_tiles == 0;
+    const int states = carries ? carried_states(setting_.chosen->task) : 0;
     scratch.weights = take<char>(int64_t{geometry_.column_tiles} * geometry_.weight_bytes);
     scratch.constants = take<float>(geometry_.constants * units);
-    scratch.carried =
-        take<float>(carries ? cell.states.size * units * round_up(batch_, kSlabRows) : 0);
+    scratch.carried = take<float>(states * units * round_up(batch_, kSlabRows));
     scratch.finished = take<unsigned>(int64_t{ceil_div(batch_, kSlabRows)} * kCounterPitch);
+    scratch.spans = take<StepSpan>(setting_.problem.masked ? ceil_div(batch_, kSlabRows) : 0);
     // The last tile's copy reaches past the batch.
     scratch.ranges = take<unsigned>(kTiledOperands * rows_with_ranges() + geometry_.range_bytes);
   }
@@ -95,6 +95,11 @@ class TiledRun {
            std::ranges::none_of(segment.outputs, is_state);
   }
 
+  bool reads_state_from_tape() const {
+    const Task& task = setting_.chosen->task;
+    return multiplies_tape(setting_.row, task.element_bytes(), task.train, task.operand_masks);
+  }
+
   void find_operands(ForwardSegment& segment, TiledSegment& scratch) {
     // The two directions of a layer read the same input, and so can share a copy of it.
     if (given_x_.data != nullptr && segment.x == reversed(given_x_, steps_)) {
@@ -105,6 +110,10 @@ class TiledRun {
       aligned_x_ = segment.x;
     }
     scratch.operands[0] = segment.x;
+    if (reads_state_from_tape()) {
+      scratch.operands[1] = offset(segment.tape, 0, 0, setting_.row.operand[0]);
+      return;
+    }
     // Rows of whole panels keep every panel within one line of the cache.
     const int64_t pitch = geometry_.operand[1].panels * int64_t{kPanelBytes} / size_of(dtype_);
     const Tensor turns = take_contiguous(call_, {std::min(steps_, 2), batch_, pitch}, dtype_);
@@ -123,7 +132,8 @@ class TiledRun {
   void map_operands(TiledSegment& scratch) const {
     for (int i = 0; i < kTiledOperands; ++i) {
       if (geometry_.operand[i].depth == 0) continue;
-      const int steps = tiling_.backward || i == 0 ? steps_ : std::min(steps_, 2);
+      const bool takes_turns = !tiling_.backward && i == 1 && !reads_state_from_tape();
+      const int steps = takes_turns ? std::min(steps_, 2) : steps_;
       const View& view = scratch.operands[i];
       scratch.maps[i] = setting_.gpu.map_panels(view.step < 0 ? reversed(view, steps) : view,
                                                 {steps, batch_, geometry_.operand[i].depth},

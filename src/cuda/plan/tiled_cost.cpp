@@ -12,24 +12,37 @@ namespace {
 
 // These give the model its shape. They were fitted to about 700 plans on an H100, and the terms in
 // cost_model.h scale what follows from them. Times are in clocks.
-constexpr double kSlotClocks = 72;           // To wait for a slot and release it.
-constexpr double kInstructionClocks = 9;     // To issue a tensor instruction.
-constexpr double kTurnClocks = 117;          // To hand the tensor cores to the next team.
-constexpr double kLandedBytesPerClock = 75;  // Into one block.
-constexpr double kCopyLatency = 990;
-constexpr double kExchangeLatency =
-    3350;  // From a tile's last store to the next one's first panel.
-constexpr double kClusterExchangeFactor = 1.33;
-constexpr double kCellStartClocks = 360;
-constexpr double kCacheBytesPerClock = 34;  // From L2, for each multiprocessor.
-constexpr double kMemoryFactor = 1.28;      // Many short rows reach less than the peak.
+constexpr double kSlotClocks = 54;           // To wait for a slot and release it.
+constexpr double kInstructionClocks = 7.2;   // To issue a tensor instruction.
+constexpr double kTurnClocks = 150;          // To hand the tensor cores to the next team.
+constexpr double kLandedBytesPerClock = 65;  // Into one block.
+constexpr double kCopyLatency = 580;
+// From a tile's last store to the next one's first panel.
+constexpr double kExchangeLatency = 2600;
+constexpr double kHurriedExchangeLatency = 2500;
+constexpr double kClusterExchangeFactor = 1.1;
+constexpr double kCellStartClocks = 170;
+constexpr double kCacheBytesPerClock = 38;  // From L2, for each multiprocessor.
+constexpr double kMemoryFactor = 0.98;      // Many short rows reach less than the peak.
+constexpr double kBackwardMemoryFactor = 0.97;
+// Rows that end within a pair of sectors, or even within a vector, take more accesses.
+constexpr double kSplitSectorsFactor = 1.1;
+constexpr double kSplitVectorFactor = 1.4;
+// What L2 is charged for a byte that streams through it, and for a state that waits in it.
+constexpr double kStreamedShare = 0.35;
+constexpr double kCarriedBytes = 17;
+// What the way from one step to the next takes of its product, and of each other team's cell.
+constexpr double kAwaitedShare = 0.69;
+constexpr double kRivalShare = 0.58;
+// Blocks with fewer tiles in one round start on the next. This much of their idle time remains.
+constexpr double kUnevenShare = 0.14;
 // For one unit of one sequence in inference, training and backward: when other teams keep the
 // multiprocessor busy, and when one warpgroup works alone.
-constexpr double kUnitClocks[] = {0.66, 0.93, 1.64};
-constexpr double kLoneUnitClocks[] = {0.91, 0.99, 2.2};
+constexpr double kUnitClocks[] = {0.63, 0.79, 1.2};
+constexpr double kLoneUnitClocks[] = {0.74, 0.87, 1.3};
 // Runs shorter than a vector take more instructions, and use only part of each cache line.
-constexpr double kNarrowRunFactor = 2.1;
-constexpr double kWideBackwardFactor = 2.9;  // Its runs of f32 are half as many units.
+constexpr double kNarrowRunFactor = 1.7;
+constexpr double kWideBackwardFactor = 2.5;  // Its runs of f32 are half as many units.
 // The int8 form rounds each slice of an operand, puts the input's sums aside between its two
 // products, and scales both before the cell.
 constexpr double kRoundingClocks = 60;  // A warpgroup alone also reaches only half the tensor rate.
@@ -99,26 +112,30 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
 
   const double tiles = 1. * ceil_div(task.batch, g.rows) * task.chains * g.column_tiles;
   const double share = tiles / tiled_blocks(tiling, g, limits, task.chains, task.batch);
-  // Blocks with fewer tiles in one round start on the next, which evens most of that out.
-  const double turns = share + (std::ceil(share) - share) * (task.steps > 1 ? 0.2 : 1);
+  const double turns = share + (std::ceil(share) - share) *
+                                   (task.steps > 1 && team.kept_tiles == 0 ? kUnevenShare : 1);
   const double awaited = task.backward || team.teams < share ? multiply : second.time();
   const double rivals = std::min<double>(turns, team.teams) - 1;
   const double chain =
-      (task.steps > 1 ? kExchangeLatency * (tiling.blocks > 1 ? kClusterExchangeFactor : 1) : 0) +
-      0.74 * awaited + cell_alone * (1 + 0.35 * rivals);
+      (task.steps > 1 ? (team.hurries ? kHurriedExchangeLatency : kExchangeLatency) *
+                            (tiling.blocks > 1 ? kClusterExchangeFactor : 1)
+                      : 0) +
+      kAwaitedShare * awaited + cell_alone * (1 + kRivalShare * rivals);
 
   const double sequences = 1. * task.batch * task.chains;
   const double streamed = sequences * g.width * unit_accesses(task, true) * task.element_bytes();
-  const double through_l2 = tiles * (first.fetched_bytes + second.fetched_bytes) +
-                            0.64 * streamed * (is_narrow ? kNarrowRunFactor : 1) +
-                            sequences * g.width * 5;
+  const double through_l2 =
+      tiles * (first.fetched_bytes + second.fetched_bytes) +
+      kStreamedShare * streamed * (is_narrow ? kNarrowRunFactor : 1) +
+      sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
   // Weights that L2 cannot keep come from memory in every round.
   const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
   const double uncached =
       team.holds_weights || weights < limits.l2_bytes / 2. ? 0 : weights * 2 / 3;
-  // Rows that end within a sector of memory, or even within a vector, take more accesses.
   const int row_bytes = g.width * task.element_bytes();
-  const double misaligned = row_bytes % kVectorBytes != 0 ? 1.4 : row_bytes % 64 != 0 ? 1.15 : 1;
+  const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
+                            : row_bytes % 64 != 0         ? kSplitSectorsFactor
+                                                          : 1;
   const double inputs = sequences * tiling.input * task.element_bytes();
   const std::initializer_list<Bound> bounds{
       {first.load + second.load > first.product + second.product ? &Counts::tiled_loads
@@ -127,7 +144,10 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
       {&Counts::tiled_cells, turns * std::max(cell, (multiply + cell_alone) / team.teams)},
       {&Counts::tiled_waits, chain},
       {&Counts::tiled_cache, through_l2 / (kCacheBytesPerClock * limits.multiprocessors)},
-      {&Counts::tiled_memory, kMemoryFactor * memory_clocks(limits, streamed + inputs + uncached)}};
+      {&Counts::tiled_memory,
+       kMemoryFactor *
+           memory_clocks(limits, streamed * (task.backward ? kBackwardMemoryFactor : 1) + inputs +
+                                     uncached)}};
   double sum = 0;
   for (const Bound& bound : bounds) sum += std::pow(bound.clocks, kOverlap);
   const double rounds = layers * (task.steps + (task.backward ? 0.7 : 0));

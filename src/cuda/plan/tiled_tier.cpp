@@ -8,6 +8,11 @@ namespace {
 constexpr int kUnits[] = {16, 32, 48, 64, 96, 128, 192};
 constexpr int kWidestInstruction = 256;
 constexpr int kMostRows = 256;  // The copy engine's largest box.
+constexpr int kMostKeptTiles = 8;
+// Loads in flight wait in L1, which gets what shared memory leaves. On an H100, backward gains a
+// sixth from this much more of it, unless the ring then falls short.
+constexpr int kCacheForLoads = 64 << 10;
+constexpr int kLeastRingBytes = 64 << 10;
 // Past this, the offsets within a column tile's weights would not fit an int.
 constexpr int kDeepest = 1 << 17;
 
@@ -20,24 +25,32 @@ constexpr Teams kTeams[] = {{1, 1}, {2, 1}, {3, 1}, {4, 1}, {1, 2}, {1, 3}, {1, 
 // What a thread of a team needs so as not to spill. The constants follow the compiler's counts.
 int registers_needed(const Task& task, const Tiling& tiling, const TiledGeometry& g) {
   const cells::Declaration& cell = task.cell();
+  const TeamTiling& team = tiling.team;
   const int per_bank = g.sums / g.banks;
-  const int extras = (task.masked ? 12 : 0) + (task.operand_masks ? g.run : 0) +
-                     (tiling.team.warpgroup_mma ? 0 : 16 + 6 * task.element_bytes()) +
+  const int carried = carried_states(task);
+  const int extras = (task.masked ? 14 : 0) + (task.operand_masks ? g.run : 0) +
+                     (team.warpgroup_mma ? 0 : 16 + 6 * task.element_bytes()) +
                      cell.inputs.size * g.run;
+  const int words = g.run * task.element_bytes() / 4;
   if (task.backward) {
-    const int fetched = cell.states.size * g.run + (cell.saved.size + 1) * 4;
-    return g.sums + (1 + tiling.team.runs_ahead) * fetched + 2 * cell.gradients.size * g.run + 34 +
-           extras;
+    const int fetched = (team.kept_tiles > 0 ? 0 : carried * g.run) + (cell.saved.size + 1) * words;
+    const int later = team.runs_ahead < 2 * team.slabs * g.runs ? 1 : 0;
+    return g.sums + (later + team.runs_ahead) * fetched + cell.states.size * g.run +
+           cell.gradients.size * (g.run + words + g.runs) + 40 + 14 * (team.slabs - 1) +
+           (g.padded_units > g.width ? 8 : 0) + (words == g.run ? 10 : 0) + extras;
   }
-  const bool carries_all = task.masked;
-  const auto carried = static_cast<int>(std::ranges::count_if(
-      cell.states, [&](const auto& state) { return state.is_read || carries_all; }));
   if (tiling.arithmetic == Arithmetic::int8) {
     const int products = g.operand[0].gates * per_bank / 2 + g.operand[1].gates * per_bank;
     return std::max(products, g.sums) + carried * per_bank + 44 + extras;
   }
-  return g.sums + carried * per_bank + 28 + 2 * g.runs +
-         (task.train ? cell.saved.size * g.run / 2 : 0) + extras;
+  const int recorded = 1 + (task.train ? cell.taped_values() : 0);
+  const int waiting = team.hurries ? recorded * words * per_bank / g.run : 0;
+  return std::max(g.sums + carried * per_bank, waiting > 0 ? waiting + 2 * per_bank : 0) + 28 +
+         2 * g.runs + (task.train ? cell.saved.size * g.run / 2 : 0) + extras;
+}
+
+int64_t count_tiles(const TiledGeometry& g, int segments, int64_t batch) {
+  return ceil_div(batch, g.rows) * segments * g.column_tiles;
 }
 
 // Gives the ring as many slots as fit, and says whether the tiling then runs.
@@ -50,23 +63,36 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   if (team.units > kUnits[0] && 2 * padding >= g.padded_units) return false;
   if (g.column_tiles % tiling.blocks != 0) return false;
   if (g.rows > kSlabRows && g.rows >= 2 * task.batch) return false;
-  if (registers_needed(task, tiling, g) > g.registers) return false;
-  // Two runs ahead hide most of the latency, if there are registers for them.
-  ++team.runs_ahead;
-  if (!task.backward || registers_needed(task, tiling, g) > g.registers) --team.runs_ahead;
+  const int blocks = tiled_blocks(tiling, g, limits, task.chains, task.batch);
+  if (blocks == 0) return false;
+  const int64_t tiles = count_tiles(g, task.chains, task.batch);
+  if (team.kept_states > 0) {
+    if (tiles > kMostKeptTiles * blocks) return false;
+    team.kept_tiles = static_cast<int>(ceil_div(tiles, blocks));
+  }
+  team.hurries = task.steps > 1 && 2 * tiles < 3 * blocks;
+  const auto fits_registers = [&] { return registers_needed(task, tiling, g) <= g.registers; };
+  team.hurries = team.hurries && fits_registers();
+  if (!fits_registers()) return false;
+  if (task.backward) team.runs_ahead = 2 * team.slabs * g.runs;
+  while (!fits_registers()) --team.runs_ahead;
   if (team.slot_panels > std::max(g.operand[0].panels, g.operand[1].panels)) return false;
   // A slot has whole panels of weights. One that keeps the tensor cores busy for long gains nothing
   // from growing.
   const int weight_panels = g.slot_slices / kPanelSlices;
   if (weight_panels == 0) return false;
   if (weight_panels > 1 && weight_panels * team.slabs * gates * team.units > 256) return false;
-  team.slots =
-      std::min(kMaxSlots, (limits.shared_bytes - g.shared_bytes) / (g.slot_bytes + g.range_bytes));
+  const int taken = g.shared_bytes + team.kept_tiles * g.kept_tile_bytes;
+  const int slot_bytes = g.slot_bytes + g.range_bytes;
+  team.slots = std::min(kMaxSlots, (limits.shared_bytes - taken) / slot_bytes);
+  if (task.backward && !team.hurries) {
+    const int modest = (limits.shared_bytes - kCacheForLoads - taken) / slot_bytes;
+    team.slots = std::min(team.slots, std::max({modest, kLeastRingBytes / slot_bytes, 4}));
+  }
   tiling.tile = g.rows;
   tiling.warps = g.threads / 32;
   // One slot is being read, and with `wgmma` the one before it may still be.
-  return team.slots >= (team.warpgroup_mma ? 3 : 2) &&
-         tiled_blocks(tiling, g, limits, task.chains, task.batch) > 0;
+  return team.slots >= (team.warpgroup_mma ? 3 : 2);
 }
 
 void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
@@ -82,7 +108,11 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
         tried.team.holds_weights = holds_weights;
         tried.team.slot_panels = slot_panels;
         tried.blocks = blocks;
+        Tiling keeping = tried;
+        keeping.team.kept_states = task.steps > 1 ? carried_states(task) : 0;
         if (complete(tried, task, limits)) found.push_back(tried);
+        if (keeping.team.kept_states > 0 && complete(keeping, task, limits))
+          found.push_back(keeping);
       }
     }
   }
@@ -106,6 +136,12 @@ void try_teams(Tiling tiling, const Task& task, const GpuLimits& limits,
 }
 
 }  // namespace
+
+int carried_states(const Task& task) {
+  return static_cast<int>(std::ranges::count_if(task.cell().states, [&](const cells::State& state) {
+    return carries_state(state, task.backward, task.masked, task.operand_masks);
+  }));
+}
 
 std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
   if (limits.architecture < 80 || task.precision == Precision::f32 ||
@@ -139,8 +175,9 @@ int tiled_blocks(const Tiling& tiling, const TiledGeometry& geometry, const GpuL
   const int resident =
       tiling.blocks > 1 ? limits.clusters[tiling.blocks] * tiling.blocks : limits.multiprocessors;
   const int in_row = segments * geometry.column_tiles;
-  const int usable = tiling.team.holds_weights ? resident / in_row * in_row : resident;
-  return static_cast<int>(std::min<int64_t>(usable, ceil_div(batch, geometry.rows) * in_row));
+  const bool keeps_units = tiling.team.holds_weights || tiling.backward;
+  const int usable = keeps_units ? resident / in_row * in_row : resident;
+  return static_cast<int>(std::min<int64_t>(usable, count_tiles(geometry, segments, batch)));
 }
 
 }  // namespace rondo::cuda

@@ -6,6 +6,9 @@
 
 namespace rondo::cuda {
 
+// The states that pass from the tile of one step to that of the next.
+int carried_states(const Task& task);
+
 // All that the card can run. Empty if the tier does not suit the cell, the precision or the card.
 std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits);
 

@@ -6,6 +6,7 @@
 #include "base/views.h"
 #include "cuda/kernels/arguments.h"
 #include "cuda/launch/sources.h"
+#include "stack/scratch.h"
 
 namespace rondo::cuda {
 namespace {
@@ -91,6 +92,15 @@ MapOperand operand_of(const Tensor& tensor) {
 
 bool has_aligned_rows(const Tensor& tensor) { return has_aligned_runs(tensor, 16); }
 
+Tensor aligned_rows(Call& call, const Tensor& tensor) {
+  const bool repeats = (tensor.size(0) > 1 && tensor.stride(0) == 0) ||
+                       (tensor.size(-2) > 1 && tensor.stride(-2) <= 0);
+  if (has_aligned_rows(tensor) && !repeats) return tensor;
+  Tensor rows = take_rows(call, tensor.shape(), tensor.dtype());
+  map(call, {.out = rows, .a = tensor});
+  return rows;
+}
+
 void map(Call& call, const Map& map) {
   if (call.arena.measuring() || map.out.elements() == 0) return;
   std::array<Tensor, 3> tensors{map.out, map.a, map.b};
@@ -146,13 +156,16 @@ void sum_parts(Call& call, const Tensor& in, const Tensor& out, double kept) {
       view_of(in), view_of(out), in.size(0), out.size(0), out.size(1), 1, static_cast<float>(kept)};
   const int64_t enough =
       in.stride(0) == 1 ? INT64_MAX : int64_t{512} * gpu.limits().multiprocessors;
+  const bool has_vectors = out.size(0) > 1 && out.size(1) % 4 == 0 && has_aligned_runs(in, 4) &&
+                           has_aligned_runs(out, 4);
+  const int width = has_vectors ? 4 : 1;
+  const int64_t items = out.elements() / width;
   int& sharers = arguments.sharers;
-  while (sharers < 32 && 8 * sharers <= in.size(0) && out.elements() * sharers < enough)
-    sharers *= 2;
-  gpu.launch(gpu.kernel({kSumFamily, arguments.in.type, arguments.out.type},
-                        [&] { return sum_source(in.dtype(), out.dtype()); }),
-             {.blocks = ceil_div(out.elements(), kMapThreads / sharers), .threads = kMapThreads},
-             &arguments, call.stream);
+  while (sharers < 32 && 8 * sharers <= in.size(0) && items * sharers < enough) sharers *= 2;
+  gpu.launch(gpu.kernel({kSumFamily, arguments.in.type, arguments.out.type, width},
+                        [&] { return sum_source(in.dtype(), out.dtype(), width); }),
+             {.blocks = ceil_div(items, kMapThreads / sharers), .threads = kMapThreads}, &arguments,
+             call.stream);
 }
 
 void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) {

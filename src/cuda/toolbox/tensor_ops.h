@@ -22,6 +22,8 @@ void product(Call& call, const Gemm& gemm);
 
 // Whether every row of the last axis is contiguous and starts at a multiple of 16 bytes.
 bool has_aligned_rows(const Tensor& tensor);
+// `tensor`, or a copy of it in the arena, with such rows and no repeated ones.
+Tensor aligned_rows(Call& call, const Tensor& tensor);
 // `matrix`, if it has this shape and the library's fast kernels can read it; else such a copy in
 // the arena, padded with zeros.
 Tensor library_matrix(Call& call, const Tensor& matrix, int64_t rows, int64_t columns);

@@ -91,13 +91,15 @@ __forceinline__ void backward_segment(const Arguments& arguments) {
 
   Group<K> group(arguments.launch);
   const Segment<K> segment(arguments, group.segment());
-  const int steps = segment.steps();
   const ThreadMap<K> thread(arguments.launch, segment.batch());
   Unit unit(segment, thread.place());
   const Stages<BackwardStage, K> stages(segment, group, thread);
 
   // The weights were loaded early, since the kernel ahead of this one does not write them.
   wait_for_previous_kernel();
+  const StepSpan span = thread.span(segment);
+  const int steps = span.end - span.first;
+  thread.pass_over(unit, span.first);
   InputQueue<K, Unit> inputs(thread, unit, steps);
   typename Unit::Carried carried[kItems];
   typename Unit::Values values[kItems];
@@ -153,6 +155,7 @@ __forceinline__ void backward_segment(const Arguments& arguments) {
     unit.store_state(thread.sequence(item), carried[item]);
     unit.store_totals(thread.sequence(item), item == 0, segment.adds_to_totals());
   });
+  thread.pass_over(unit, segment.steps() - span.end);
   group.end();
 }
 

@@ -12,8 +12,7 @@ template <class K>
 class FoldedInput {
  public:
   __forceinline__ FoldedInput(const Segment<K>& segment, const ThreadMap<K>& thread)
-      : steps_(K::kSingleStep ? 1 : segment.steps()),
-        rows_(segment.x(), 0, thread.first_sequence + first_row(), first_k()),
+      : rows_(segment.x(), 0, thread.first_sequence + first_row(), first_k()),
         to_(pinned(static_cast<int>(
             shared_address(P.operand_at + K::operand_offset(first_row(), first_k()))))),
         rows_left_(pinned(first_row() < kRowsAtOnce ? thread.sequences - first_row() : 0)),
@@ -24,7 +23,9 @@ class FoldedInput {
                   .gate_pitch = K::kProjectedWidth,
                   .columns = segment.input_width()}) {}
 
-  __forceinline__ void start() {
+  __forceinline__ void start(StepSpan span) {
+    steps_ = span.end - span.first;
+    rows_.advance(span.first);
 #pragma unroll 1
     for (int step = 0; step < kSlots; ++step) copy(step);
   }
@@ -88,7 +89,7 @@ class FoldedInput {
 // Stands in where a library product has projected the input.
 struct ProjectedInput : Absent {
   using Absent::Absent;
-  __forceinline__ void start() const {}
+  __forceinline__ void start(StepSpan /*span*/) const {}
   __forceinline__ void wait_for_first() const {}
   __forceinline__ void wait_for_next() const {}
   __forceinline__ void multiply(int /*step*/) const {}

@@ -7,7 +7,7 @@
 //            sends the next stage's operands. While those travel, it stores the step's results and
 //            loads later inputs and, if the projection is folded in, the warps multiply the next
 //            step's input.
-// Progress:  See exchange.cuh. Every block sends at every step, whatever its sequences' lengths.
+// Progress:  See exchange.cuh. Every block sends at every step of its group's span.
 #pragma once
 
 #include "cuda/kernels/resident/first_inputs.cuh"
@@ -91,7 +91,6 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   const bool padded = kDepth != kOperandWidth || segment.state_in(0).data == nullptr ||
                       (kFolded && kInputDepth != segment.input_width());
   Group<K> group(arguments.launch, padded || !K::kSingleStep);
-  const int steps = K::kSingleStep ? 1 : segment.steps();
   const ThreadMap<K> thread(arguments.launch, segment.batch());
   Unit unit(segment, thread.place());
   const Stages<ForwardStage, K> stages(segment, group, thread);
@@ -101,7 +100,10 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   // The weights were loaded early, since the kernel ahead of this one does not write them.
   wait_for_previous_kernel();
   if constexpr (K::kSingleStep) let_next_kernel_start();
-  input.start();
+  const StepSpan span = thread.span(segment);
+  const int steps = span.end - span.first;
+  thread.pass_over(unit, span.first);
+  input.start(span);
   InputQueue<K, Unit> inputs(thread, unit, steps);
   typename Unit::Carried carried[kItems];
   typename Unit::Values values[kItems];
@@ -169,6 +171,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   }
 
   thread.for_each_item([&](int item) { unit.store_state(thread.sequence(item), carried[item]); });
+  thread.pass_over(unit, segment.steps() - span.end);
   first.wait(steps);  // The last step sends too, which spares every step a branch.
   group.end();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/resident/product.cuh"
+#include "cuda/kernels/step_span.cuh"
 #include "cuda/kernels/units/backward.cuh"
 #include "cuda/kernels/units/forward.cuh"
 
@@ -58,6 +59,25 @@ class ThreadMap {
   static __forceinline__ void for_each_item(const Visit& visit) {
 #pragma unroll
     for (int item = 0; item < kItems; ++item) visit(item);
+  }
+
+  __forceinline__ StepSpan span(const Segment<K>& segment) const {
+    if constexpr (K::kSingleStep) return {0, 1};
+    if constexpr (!K::kMasked) return {0, segment.steps()};
+    return find_span<K::kTile>(segment.flags(), segment.steps(), first_sequence, segment.batch());
+  }
+
+  // Moves `unit` over steps outside the span, and writes their zeros.
+  template <class Unit>
+  __forceinline__ void pass_over(Unit& unit, int steps) const {
+#pragma unroll 1
+    for (int step = 0; K::kMasked && step < steps; ++step) {
+      cells::for_each_index<K::kLastStage + 1>([&]<int kStage>() {
+        for_each_item([&](int item) { unit.template record<kStage>({}, sequence(item)); });
+      });
+      unit.advance_reads();
+      unit.advance_writes();
+    }
   }
 
   const int first_sequence;  // Of the group.

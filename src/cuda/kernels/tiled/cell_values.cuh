@@ -35,8 +35,22 @@ class CellValues {
                      place_.has_row(row) && step >= 0 && step < segment_.steps())};
   }
 
-  __forceinline__ CarriedRuns<K> carried(int state, bool wanted = true) const {
-    return {scratch_.carried, state, place_, wanted};
+  template <int kState>
+  __forceinline__ auto carried(bool wanted = true) const {
+    constexpr int kIndex = [] {
+      int before = 0;
+      for (int state = 0; state < kState; ++state) before += K::carries(state) ? 1 : 0;
+      return before;
+    }();
+    if constexpr (K::kKeepsTiles) {
+      return KeptRuns<K>(kIndex, place_);
+    } else {
+      return CarriedRuns<K>(scratch_.carried, kIndex, place_, wanted);
+    }
+  }
+
+  __forceinline__ EitherRuns<K> given_state(int state) const {
+    return {segment_.state_in(state), 0, place_};
   }
 
   __forceinline__ void read_constant(Run& values, int index, int run) const {
@@ -92,7 +106,8 @@ class CellValues {
     constexpr int kSource = K::mask_source(0);
     if constexpr (kSource != cells::kNone) {
       const auto mask =
-          Runs<K, float, 0, Use::shared>(segment_.source(kSource), 0, place_).load(row, run);
+          Runs<K, float, Rows::given, Use::shared>(segment_.source(kSource), 0, place_)
+              .load(row, run);
 #pragma unroll
       for (int unit = 0; unit < kRun; ++unit) operand[unit] *= mask[unit];
     }
@@ -109,15 +124,21 @@ class CellValues {
       operand[unit] = flags.reset() ? 0 : state[unit];
       taped[unit] = flags.active() ? operand[unit] : 0;
     }
-    const bool exists = step < segment_.steps();
-    if constexpr (K::kTrain) {
-      constexpr int kAt = K::kRow.operand[0];
-      Runs<K, Element, K::kRow.tape>(segment_.tape(), step, place_, exists)
-          .store(taped, row, run, kAt);
+    if constexpr (K::kTrain) tape_operand(step, taped, row, run);
+    if constexpr (!K::kMultipliesTape) {
+      apply_mask(operand, row, run);
+      Runs<K, Element, Rows::given, Use::shared>(scratch_.operands[1], step % 2, place_,
+                                                 step < segment_.steps())
+          .store(operand, row, run);
     }
-    apply_mask(operand, row, run);
-    Runs<K, Element, 0, Use::shared>(scratch_.operands[1], step % 2, place_, exists)
-        .store(operand, row, run);
+  }
+
+  __forceinline__ void tape_operand(int step, const Run& operand, int row, int run) const {
+    constexpr int kAt = K::kRow.operand[0];
+    constexpr Use kUse = K::kMultipliesTape ? Use::shared : Use::once;
+    Runs<K, typename K::Element, Rows::tape, kUse>(segment_.tape(), step, place_,
+                                                   step < segment_.steps())
+        .store(operand, row, run, kAt);
   }
 
  protected:

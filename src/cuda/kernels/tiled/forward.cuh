@@ -17,35 +17,63 @@ class ForwardTile : CellValues<K> {
 
  public:
   __forceinline__ ForwardTile(const Segment<K>& segment, const TiledSegment& scratch,
-                              const Place<K>& place, int step)
-      : Base(segment, scratch, place), step_(step) {}
+                              const Place<K>& place, int step, StepSpan span)
+      : Base(segment, scratch, place), step_(step), span_(span) {}
 
-  __forceinline__ void run(Product<K>& product) {
+  // `announce` follows the stores that the next step reads.
+  template <class Announce>
+  __forceinline__ void run(Product<K>& product, const Announce& announce) {
     if constexpr (K::kInt8) {
       multiply_bytes(product);
     } else {
       multiply(product);
     }
-    if (step_ == 0) widen_given_states();
+    if (step_ == span_.first) widen_given_states();
+    Record records[K::kThreadRows][K::kRuns];
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
 #pragma unroll
-      for (int run = 0; run < K::kRuns; ++run) run_cell(row, run);
+      for (int run = 0; run < K::kRuns; ++run) {
+        records[row][run] = run_cell(row, run);
+        if constexpr (!kRecordsLate) store(records[row][run], row, run);
+      }
       if constexpr (K::kInt8) widen_range(row);
     }
+    announce();
+    if constexpr (kRecordsLate) {
+      for_each_run<K>([&](int row, int run) { store(records[row][run], row, run); });
+    }
+  }
+
+  __forceinline__ void write_zeros() const {
+    const Run zeros = {};
+    for_each_run<K>([&](int row, int run) {
+      if constexpr (K::kTrain) Base::tape_operand(step_ + 1, zeros, row, run);
+      for_each_index<kOutputs>([&]<int kI>() {
+        EitherRuns<K>(segment_.output(kI), step_, place_).store(zeros, row, run);
+      });
+    });
   }
 
  private:
   static constexpr cells::Declaration kCell = K::kCell;
   static constexpr int kShared = K::kGeometry.shared_banks;
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
+  static constexpr bool kRecordsLate = K::kTeam.hurries;
 
-  using CellMath = typename Choose<K::kInt8, RoughMath, Math<K::kExact>>::Type;
+  using CellMath =
+      typename Choose<K::kInt8 || kSame<Element, Bf16>, RoughMath, Math<K::kExact>>::Type;
 
   struct Results {
     Run state[K::kStates];
     Run output[kOutputs];
     Run saved[larger(kCell.saved.size, 1)];
+  };
+
+  // The results that no later step reads.
+  struct Record {
+    RawRun<K, Element> output;
+    RawRun<K, Element> saved[larger(kCell.saved.size, 1)];
   };
 
   static constexpr int bias_of_bank(int bank) {
@@ -131,43 +159,35 @@ class ForwardTile : CellValues<K> {
       flags_[row] = Base::flags(step_, row);
       next_flags_[row] = Base::flags(step_ + 1, row);
     }
-    if (step_ > 0) {
+    if (step_ > span_.first) {
       fetch_states(
-          [&](int state, int row, int run) { return Base::carried(state).load(row, run); });
+          [&]<int kI>(int row, int run) { return Base::template carried<kI>().load(row, run); });
     } else {
-      fetch_states([&](int state, int row, int run) { return given_state(state).fetch(row, run); });
+      fetch_states([&]<int kI>(int row, int run) { return Base::given_state(kI).fetch(row, run); });
     }
-  }
-
-  __forceinline__ EitherRuns<K> given_state(int state) const {
-    return {segment_.state_in(state), 0, place_};
   }
 
   template <class Fetch>
   __forceinline__ void fetch_states(const Fetch& fetch_run) {
     for_each_index<K::kStates>([&]<int kI>() {
       if constexpr (K::carries(kI)) {
-#pragma unroll
-        for (int i = 0; i < K::kThreadRows * K::kRuns; ++i) {
-          states_[kI][i / K::kRuns][i % K::kRuns] = fetch_run(kI, i / K::kRuns, i % K::kRuns);
-        }
+        for_each_run<K>([&](int row, int run) {
+          states_[kI][row][run] = fetch_run.template operator()<kI>(row, run);
+        });
       }
     });
   }
 
   // The caller's states may have 16 bits. They wait until here, since widening waits for the load.
   __forceinline__ void widen_given_states() {
-    fetch_states([&](int state, int row, int run) {
+    fetch_states([&]<int kI>(int row, int run) {
       Run values;
-      given_state(state).decode(states_[state][row][run], values);
-      RawRun<K, float> wide;
-#pragma unroll
-      for (int unit = 0; unit < kRun; ++unit) wide.words[unit] = __float_as_uint(values[unit]);
-      return wide;
+      Base::given_state(kI).decode(states_[kI][row][run], values);
+      return RawRun<K, float>::of(values);
     });
   }
 
-  __forceinline__ void run_cell(int row, int run) {
+  __forceinline__ Record run_cell(int row, int run) {
     const auto inputs = Base::read_inputs(step_, row, run);
     const StepFlags<K> flags = flags_[row];
     Results results{};
@@ -202,30 +222,40 @@ class ForwardTile : CellValues<K> {
         if constexpr (!kCell.saved[kI].is_operand) results.saved[kI][unit] = cell.saved[kI];
       });
     }
-    record(results, row, run);
+    pass_on(results, row, run);
+    Record record{RawRun<K, Element>::of(results.output[0])};
+    for_each_index<kCell.saved.size>(
+        [&]<int kI>() { record.saved[kI] = RawRun<K, Element>::of(results.saved[kI]); });
+    return record;
   }
 
-  __forceinline__ void record(const Results& results, int row, int run) const {
+  __forceinline__ void pass_on(const Results& results, int row, int run) const {
     Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run);
-    Runs<K, Element>(segment_.output(0), step_, place_).store(results.output[0], row, run);
     for_each_index<kOutputs, 1>([&]<int kI>() {
       EitherRuns<K>(segment_.output(kI), step_, place_).store(results.output[kI], row, run);
     });
-    for_each_index<K::kTrain ? kCell.saved.size : 0>([&]<int kI>() {
-      if constexpr (!kCell.saved[kI].is_operand) {
-        constexpr int kAt = K::kRow.saved[kI];
-        Runs<K, Element, K::kRow.tape>(segment_.tape(), step_, place_)
-            .store(results.saved[kI], row, run, kAt);
-      }
-    });
-    const bool is_last = step_ + 1 == segment_.steps();
+    const bool is_last = step_ + 1 == span_.end;
     for_each_index<K::kStates>([&]<int kI>() {
-      if constexpr (K::carries(kI)) Base::carried(kI, !is_last).store(results.state[kI], row, run);
+      if constexpr (K::carries(kI)) {
+        Base::template carried<kI>(!is_last).store(results.state[kI], row, run);
+      }
       EitherRuns<K>(segment_.state_out(kI), 0, place_, is_last).store(results.state[kI], row, run);
     });
   }
 
+  __forceinline__ void store(const Record& record, int row, int run) const {
+    Runs<K, Element>(segment_.output(0), step_, place_).store(record.output, row, run);
+    for_each_index<K::kTrain ? kCell.saved.size : 0>([&]<int kI>() {
+      if constexpr (!kCell.saved[kI].is_operand) {
+        constexpr int kAt = K::kRow.saved[kI];
+        Runs<K, Element, Rows::tape>(segment_.tape(), step_, place_, flags_[row].active())
+            .store(record.saved[kI], row, run, kAt);
+      }
+    });
+  }
+
   int step_;
+  StepSpan span_;
   Sums<K> sums_;
   float largest_[K::kThreadRows] = {};  // Of the first state, in the int8 form.
   StepFlags<K> flags_[K::kThreadRows];

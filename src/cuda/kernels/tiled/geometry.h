@@ -16,7 +16,6 @@ constexpr int kPanelVectors = kPanelBytes / kVectorBytes;
 constexpr int kMmaBytes = 32;  // Of the depth, for one tensor instruction.
 constexpr int kPanelSlices = kPanelBytes / kMmaBytes;
 constexpr int kSlabRows = 64;
-constexpr int kSequencesPerTotal = 16;  // A warp's share of a slab.
 constexpr int kWarpgroupThreads = 128;
 constexpr int kMbarrierBytes = 8;
 constexpr int kMaxSlots = 12;
@@ -56,6 +55,19 @@ constexpr bool suits_tiled_tier(const cells::Declaration& cell) {
          view_slots(cell).count <= kTiledViews;
 }
 
+// Whether a state passes from one step's tile to the next. The first may live in the operand alone.
+constexpr bool carries_state(const cells::State& state, bool backward, bool masked,
+                             bool operand_masks) {
+  return state.is_read || masked || (backward && operand_masks);
+}
+
+// A training step can multiply the first state where the tape has it, if its panels are whole lines
+// of the cache there.
+constexpr bool multiplies_tape(const RowLayout& row, int element_bytes, bool train,
+                               bool operand_masks) {
+  return train && !operand_masks && (row.tape | row.operand[0]) * element_bytes % kPanelBytes == 0;
+}
+
 struct TiledOperand {
   int depth = 0;
   int panels = 0;
@@ -90,10 +102,12 @@ struct TiledGeometry {
   int tile_slots = 0;    // That one tile fills.
   int weight_bytes = 0;  // Of a column tile.
 
-  // Shared memory holds the ring, then any held weights, any ranges, and the barriers.
+  // Shared memory holds the ring, then any held weights, kept states and ranges, and the barriers.
   int operand_panel_bytes = 0;
   int slot_bytes = 0;
   int held_at = 0;
+  int kept_tile_bytes = 0;
+  int kept_at = 0;
   int range_bytes = 0;  // For each slot.
   int ranges_at = 0;
   int barriers_at = 0;
@@ -172,7 +186,9 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   const int streamed = larger(g.operand[0].weight_panel_bytes, g.operand[1].weight_panel_bytes);
   g.slot_bytes = team.slot_panels * (g.operand_panel_bytes + (team.holds_weights ? 0 : streamed));
   g.held_at = team.slots * g.slot_bytes;
-  g.ranges_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
+  g.kept_tile_bytes = team.kept_states * g.rows * team.units * 4;
+  g.kept_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
+  g.ranges_at = g.kept_at + team.kept_tiles * g.kept_tile_bytes;
   // A warp copies 32 vectors at a time.
   if (tiling.arithmetic == Arithmetic::int8)
     g.range_bytes = round_up(4 * g.rows, 32 * kVectorBytes);

@@ -1,4 +1,4 @@
-// The instructions that only the tiled tier uses. Shared addresses are 32-bit.
+// The instructions of the kernels that multiply panels. Shared addresses are 32-bit.
 #pragma once
 
 #include "cuda/kernels/arguments.h"
@@ -18,15 +18,35 @@ __forceinline__ void arrive(unsigned barrier, bool wanted) {
   asm volatile(RONDO_IF(1) "mbarrier.arrive.shared.b64 _, [%0]; }" ::"r"(barrier), "r"(int{wanted})
                : "memory");
 }
-__forceinline__ void arrive_in_block(unsigned barrier, int rank, bool wanted) {
-  asm volatile(RONDO_IF(1) "mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(
-                   address_in_block(barrier, rank)),
-               "r"(int{wanted})
-               : "memory");
+// A warp arrives once at this barrier of each block of its cluster.
+template <int kBlocks>
+__forceinline__ void arrive_in_group(unsigned barrier, bool wanted) {
+  const int lane = threadIdx.x % 32;
+  if constexpr (kBlocks == 1) {
+    arrive(barrier, wanted && lane == 0);
+  } else {
+    asm volatile(RONDO_IF(1) "mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(
+                     address_in_block(barrier, lane % kBlocks)),
+                 "r"(int{wanted && lane < kBlocks})
+                 : "memory");
+  }
+}
+template <int kBlocks>
+__forceinline__ void meet_group() {
+  if constexpr (kBlocks > 1) {
+    arrive_in_cluster();
+    wait_for_cluster();
+  }
 }
 // Arrives once this thread's `copy_async` calls so far have landed.
 __forceinline__ void arrive_after_copies(unsigned barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// A barrier that leaves out the warps that serve the teams.
+template <int kThreads>
+__forceinline__ void meet_teams() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 // Whether this is the one lane that acts for the warp. The compiler then keeps the copy engine's
@@ -54,9 +74,8 @@ __forceinline__ void raise_to(unsigned* largest, unsigned value, bool wanted) {
   asm volatile(RONDO_IF(2) "red.relaxed.gpu.global.max.u32 [%0], %1; }" ::"l"(largest), "r"(value),
                "r"(int{wanted}));
 }
-__forceinline__ void add_to(float* total, float value, bool wanted) {
-  asm volatile(RONDO_IF(2) "red.relaxed.gpu.global.add.f32 [%0], %1; }" ::"l"(total), "f"(value),
-               "r"(int{wanted}));
+__forceinline__ void add_to(float* total, float value) {
+  asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(total), "f"(value));
 }
 
 // Whether a launch comes back to some memory. What passes once is the first to leave L2.
@@ -187,9 +206,10 @@ __forceinline__ void take_registers() {
 }
 
 // How `wgmma` names a swizzled panel. This is the lower word of a descriptor, to which adding 1
-// moves it by 16 bytes. The upper word says that groups of 8 rows lie 1024 bytes apart.
-__forceinline__ unsigned panel_descriptor(unsigned address) {
-  return 1U << 16 | (address & 0x3FFFF) >> 4;
+// moves it by 16 bytes. The upper word says that groups of 8 rows lie 1024 bytes apart. Where the
+// depth runs down the rows, an instruction spans several panels, which lie `panel_bytes` apart.
+__forceinline__ unsigned panel_descriptor(unsigned address, unsigned panel_bytes = kVectorBytes) {
+  return panel_bytes << 12 | (address & 0x3FFFF) >> 4;
 }
 constexpr unsigned long long kPanelLayout = 1ULL << 62 | 64ULL << 32;
 
@@ -247,7 +267,11 @@ __forceinline__ void hold(Word& sum) {
                : "+l"(a), "+l"(b), RONDO_SUMS##count("+f"))
 #define RONDO_WGMMA(columns, count)                                                   \
   if constexpr (kColumns >= (columns)) {                                              \
-    if constexpr (kSame<T, F16>) {                                                    \
+    if constexpr (kSame<T, F16> && kDepthDown) {                                      \
+      RONDO_WGMMA_AS(columns, count, "k16.f32.f16.f16", ", 1, 1");                    \
+    } else if constexpr (kDepthDown) {                                                \
+      RONDO_WGMMA_AS(columns, count, "k16.f32.bf16.bf16", ", 1, 1");                  \
+    } else if constexpr (kSame<T, F16>) {                                             \
       RONDO_WGMMA_AS(columns, count, "k16.f32.f16.f16", ", 0, 0");                    \
     } else if constexpr (kSame<T, Bf16>) {                                            \
       RONDO_WGMMA_AS(columns, count, "k16.f32.bf16.bf16", ", 0, 0");                  \
@@ -257,8 +281,9 @@ __forceinline__ void hold(Word& sum) {
     wgmma<T, kColumns - (columns)>(sums + (count), first_a, first_b + 8 * (columns)); \
   } else
 
-// sums [64, kColumns] += a [64, 32 bytes] * b [kColumns, 32 bytes]^T, for any multiple of 16.
-template <class T, int kColumns>
+// sums [64, kColumns] += a [64, 32 bytes] * b [kColumns, 32 bytes]^T, for any multiple of 16. With
+// `kDepthDown`, both factors have 16 bits and lie transposed, and `b` is up to four whole panels.
+template <class T, int kColumns, bool kDepthDown = false>
 __forceinline__ void wgmma(float* sums, unsigned first_a, unsigned first_b) {
   [[maybe_unused]] unsigned long long a = kPanelLayout | first_a;
   [[maybe_unused]] unsigned long long b = kPanelLayout | first_b;

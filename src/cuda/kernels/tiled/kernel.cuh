@@ -1,7 +1,8 @@
 // The tiled tier's kernel, for thousands of sequences.
 //
-// Owns:      Nothing for long. A block takes every `gridDim.x`th tile, and its teams take those in
-//            turn. If it holds weights, the grid is such that its tiles all have the same units.
+// Owns:      A block takes every `gridDim.x`th tile, and its teams take those in turn. If it holds
+//            weights or runs backward, the grid is such that its tiles all have the same units. If
+//            it keeps its tiles, their states never leave it.
 // Per step:  The loader streams a tile's panels into the ring. A team multiplies them, runs the
 //            cell on the sums in its registers and stores the results. An announcer then counts the
 //            tile as finished, and the watchers of other blocks let their loaders go on.
@@ -21,27 +22,33 @@ __forceinline__ void run_team(const Arguments& arguments, int team, int team_war
   using Work = typename Choose<K::kBackward, BackwardTile<K>, ForwardTile<K>>::Type;
   constexpr int kTeams = K::kTeam.teams;
   Product<K> product(team, team_warp);
+  Totals<K> totals;
   int owner = 0;
   int stored = 0;
-  for (Tile<K> tile(arguments.launch.segments, arguments.sizes[0]); tile.exists(); tile.advance()) {
+  for (Tile<K> tile(arguments.launch, arguments.sizes[0]); tile.exists(); tile.advance()) {
     if (owner == team) {
       const Segment<K> segment(arguments, tile.segment());
-      const TiledSegment& scratch = arguments.launch.segment[tile.segment()];
-      Work(segment, scratch, place_in(tile, team_warp, segment.batch()), tile.round()).run(product);
-      if (tile.is_awaited()) report_stored<K>(team, stored++);
+      Work work(segment, arguments.launch.segment[tile.segment()],
+                place_in(tile, team_warp, segment.batch()), tile.round(), tile.span());
+      const auto announce = [&] {
+        if (tile.has_later_round()) report_stored<K>(team, stored++);
+      };
+      if (tile.is_skipped()) {
+        product.wait_for_turn();
+        product.pass_turn();
+        announce();
+        work.write_zeros();
+      } else if constexpr (K::kBackward) {
+        work.run(product, announce, totals);
+      } else {
+        work.run(product, announce);
+      }
     } else if (tile.has_product()) {
       product.skip_tile();
     }
     owner = owner + 1 == kTeams ? 0 : owner + 1;
   }
-}
-
-template <class K>
-__forceinline__ void meet_group() {
-  if constexpr (K::kBlocks > 1) {
-    arrive_in_cluster();
-    wait_for_cluster();
-  }
+  if constexpr (K::kBackward) totals.store(arguments);
 }
 
 template <class Config, class Arguments>
@@ -60,7 +67,7 @@ __forceinline__ void run_tiled(const Arguments& arguments) {
     }
   }
   __syncthreads();
-  meet_group<K>();
+  meet_group<K::kBlocks>();
   wait_for_previous_kernel();
 
   // The shuffle tells the compiler that a warp's lanes agree.
@@ -76,11 +83,11 @@ __forceinline__ void run_tiled(const Arguments& arguments) {
       announce_tiles<K>(arguments.launch, arguments.sizes[0], warp + kAnnouncers);
     }
     __syncwarp();
-    meet_group<K>();
+    meet_group<K::kBlocks>();
   } else {
     if constexpr (kMovesRegisters) take_registers<K::kGeometry.registers>();
     run_team<K>(arguments, warp / kTeamWarps, warp % kTeamWarps);
-    meet_group<K>();
+    meet_group<K::kBlocks>();
   }
 }
 

@@ -14,7 +14,7 @@ class Loader {
       : launch_(launch), sizes_(sizes) {}
 
   __forceinline__ void run() {
-    Tile<K> tile(launch_.segments, sizes_);
+    Tile<K> tile(launch_, sizes_);
     if constexpr (K::kTeam.holds_weights) load_held_weights(tile);
     for (unsigned count = 1; tile.exists(); tile.advance(), ++count) {
       if (!tile.has_product()) continue;
@@ -23,11 +23,14 @@ class Loader {
         load_operand<0>(tile, tile.round());
         if constexpr (kHasEngine) warm_next_input(tile);
       }
-      while (tile.round() > 0 && static_cast<int>(load_word(Ring<K>::ready_tiles()) - count) < 0) {
+      while (tile.earlier_rounds() > 0 &&
+             static_cast<int>(load_word(Ring<K>::ready_tiles()) - count) < 0) {
       }
       __syncwarp();
       if constexpr (K::kBackward) load_operand<0>(tile, tile.round() - 1);
-      load_operand<1>(tile, K::kBackward ? tile.round() - 1 : tile.round() % 2);
+      load_operand<1>(tile, K::kBackward         ? tile.round() - 1
+                            : K::kMultipliesTape ? tile.round()
+                                                 : tile.round() % 2);
     }
     if constexpr (!kHasEngine) {
       end_copy_group();
@@ -91,7 +94,7 @@ class Loader {
   __forceinline__ void warm_next_input(const Tile<K>& tile) const {
     constexpr int kPanels = K::kGeometry.operand[0].panels;
     constexpr int kGroups = K::kGeometry.column_tiles / K::kBlocks;
-    if (!tile.is_awaited() || !is_elected()) return;
+    if (!tile.has_later_round() || !is_elected()) return;
     const int step = mapped_step(segment(tile).operands[0], tile.round() + 1);
     for (int panel = tile.column_tile() / K::kBlocks; panel < kPanels; panel += kGroups) {
       prefetch_box(segment(tile).maps[0], panel * kPanelValues, tile.row_tile() * kRows + share(),

@@ -2,10 +2,11 @@
 //
 // Owns:      A thread takes every so many items of each job. `blockIdx.y` is the segment.
 // Per step:  It has no steps. It packs the weights into panels, sums the constants, clears the
-//            counters and hands over the first states.
+//            counters, finds the spans and hands over the first state.
 // Progress:  No thread waits for another.
 #pragma once
 
+#include "cuda/kernels/step_span.cuh"
 #include "cuda/kernels/tiled/cell_values.cuh"
 #include "cuda/kernels/tiled/items.cuh"
 #include "cuda/kernels/tiled/prepare_int8.cuh"
@@ -71,23 +72,26 @@ __forceinline__ void sum_constants(const Segment<K>& segment, float* constants) 
 }
 
 template <class K>
-__forceinline__ void hand_over_states(const Segment<K>& segment, const TiledSegment& scratch) {
+__forceinline__ void hand_over_state(const Segment<K>& segment, const TiledSegment& scratch) {
   constexpr int kRunsInRow = ceil_div(K::kWidth, K::kRun);
   // A single step may take its operand from the caller's state as it lies.
-  if (!K::kBackward && scratch.operands[1].data == segment.state_in(0).data) return;
+  if (scratch.operands[1].data == segment.state_in(0).data) return;
   for_each_item(static_cast<long long>(segment.batch()) * kRunsInRow, [&](long long item) {
     const Place<K> place{static_cast<int>(item / kRunsInRow),
                          static_cast<int>(item % kRunsInRow) * K::kRun, segment.batch()};
     const CellValues<K> values(segment, scratch, place);
-    for_each_index<K::kBackward ? K::kStates : 1>([&]<int kI>() {
-      float state[K::kRun];
-      EitherRuns<K>(segment.state_in(kI), 0, place).read(state, 0, 0);
-      if constexpr (K::kBackward) {
-        values.carried(kI).store(state, 0, 0);
-      } else {
-        values.feed(0, state, values.flags(0, 0), 0, 0);
-      }
-    });
+    float state[K::kRun];
+    values.given_state(0).read(state, 0, 0);
+    values.feed(0, state, values.flags(0, 0), 0, 0);
+  });
+}
+
+template <class K>
+__forceinline__ void find_spans(const Segment<K>& segment, StepSpan* spans) {
+  constexpr int kRows = K::kGeometry.rows;
+  for_each_item(32LL * ceil_div(segment.batch(), kRows), [&](long long item) {
+    const int tile = item / 32;
+    spans[tile] = find_span<kRows>(segment.flags(), segment.steps(), tile * kRows, segment.batch());
   });
 }
 
@@ -114,11 +118,12 @@ __forceinline__ void prepare_tiled(const Arguments& arguments) {
   }
   for_each_item(ceil_div(segment.batch(), kSlabRows),
                 [&](int tile) { scratch.finished[tile * kCounterPitch] = 0; });
-  hand_over_states(segment, scratch);
+  if constexpr (K::kMasked) find_spans(segment, scratch.spans);
+  if constexpr (!K::kBackward) hand_over_state(segment, scratch);
   if constexpr (K::kBackward && K::kRow.totals > 0) {
     constexpr int kTotals = K::kRow.totals;
     if (segment.adds_to_totals()) return;
-    for_each_item(static_cast<long long>(ceil_div(segment.batch(), kSequencesPerTotal)) * kTotals,
+    for_each_item(static_cast<long long>(ceil_div(segment.batch(), kSlabRows)) * kTotals,
                   [&](long long item) {
                     *element_at<float>(segment.totals(), 0, item / kTotals, item % kTotals) = 0;
                   });

@@ -199,13 +199,7 @@ class Product {
   }
 
   static __forceinline__ void release(unsigned emptied) {
-    const int lane = threadIdx.x % 32;
-    const bool wanted = emptied != 0 && lane < K::kBlocks;
-    if constexpr (K::kBlocks == 1) {
-      arrive(emptied, wanted);
-    } else {
-      arrive_in_block(emptied, lane % K::kBlocks, wanted);
-    }
+    arrive_in_group<K::kBlocks>(emptied, emptied != 0);
   }
 
   Ring<K> ring_;

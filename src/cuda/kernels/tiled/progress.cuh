@@ -20,15 +20,15 @@ __forceinline__ void watch_tiles(const TiledLaunch& launch, const SegmentSizes& 
   constexpr unsigned kColumns = K::kGeometry.column_tiles;
   constexpr int kPolledAtOnce = 4;
   const int lane = threadIdx.x % 32;
-  Tile<K> tile(launch.segments, sizes);
+  Tile<K> tile(launch, sizes);
   tile.advance(lane);
   unsigned polls = 0;
   for (unsigned first = 0; __any_sync(~0U, tile.exists()); first += 32, tile.advance(32)) {
     const unsigned* const finished = finished_tiles(launch, tile);
-    bool is_ready = !tile.exists() || tile.round() == 0;
+    bool is_ready = !tile.exists() || tile.earlier_rounds() == 0;
     for (int ready = 0; ready < 32;) {
       if (!is_ready && lane < ready + kPolledAtOnce) {
-        is_ready = read_count(finished) >= tile.round() * kColumns || polls >= kPatience;
+        is_ready = read_count(finished) >= tile.earlier_rounds() * kColumns || polls >= kPatience;
       }
       const unsigned waiting = __ballot_sync(~0U, !is_ready);
       const int leading = waiting == 0 ? 32 : __ffs(waiting) - 1;
@@ -46,12 +46,14 @@ __forceinline__ void watch_tiles(const TiledLaunch& launch, const SegmentSizes& 
   }
 }
 
-// A team calls this when it has stored its `count`th tile, counted from 0.
+// A team calls this when it has stored its `count`th tile, counted from 0. In a hurry it then waits
+// until the tile has been counted.
 template <class K>
 __forceinline__ void report_stored(int team, int count) {
-  wait_for_phase(Ring<K>::noticed(team), ~count & 1);
+  if constexpr (!K::kTeam.hurries) wait_for_phase(Ring<K>::noticed(team), ~count & 1);
   __syncwarp();
   arrive(Ring<K>::stored(team), threadIdx.x % 32 == 0);
+  if constexpr (K::kTeam.hurries) wait_for_phase(Ring<K>::noticed(team), count & 1);
 }
 
 // Counts the tiles of every other team as finished, once their stores have reached L2.
@@ -61,12 +63,13 @@ __forceinline__ void announce_tiles(const TiledLaunch& launch, const SegmentSize
   const bool leads = threadIdx.x % 32 == 0;
   int team = 0;
   int parity = 0;
-  for (Tile<K> tile(launch.segments, sizes); tile.is_awaited(); tile.advance()) {
+  for (Tile<K> tile(launch, sizes); tile.has_later_round(); tile.advance()) {
     if (team % kAnnouncers == announcer) {
       wait_for_phase(Ring<K>::stored(team), parity);
       __syncwarp();
-      arrive(Ring<K>::noticed(team), leads);
-      count_up(finished_tiles(launch, tile), leads);
+      if constexpr (!K::kTeam.hurries) arrive(Ring<K>::noticed(team), leads);
+      count_up(finished_tiles(launch, tile), leads && !tile.is_skipped());
+      if constexpr (K::kTeam.hurries) arrive(Ring<K>::noticed(team), leads);
     }
     if (++team == K::kTeam.teams) {
       team = 0;

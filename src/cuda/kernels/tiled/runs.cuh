@@ -11,6 +11,19 @@ template <class K, class T>
 struct RawRun {
   unsigned words[K::kRun * sizeof(T) / 4];
 
+  static __forceinline__ RawRun of(const float (&values)[K::kRun]) {
+    RawRun raw;
+#pragma unroll
+    for (int i = 0; i < K::kRun * sizeof(T) / 4; ++i) {
+      if constexpr (sizeof(T) == 4) {
+        raw.words[i] = __float_as_uint(values[i]);
+      } else {
+        raw.words[i] = encode_pair<T>(values[2 * i], values[2 * i + 1]);
+      }
+    }
+    return raw;
+  }
+
   __forceinline__ float operator[](int unit) const {
     if constexpr (sizeof(T) == 4) {
       return __uint_as_float(words[unit]);
@@ -22,10 +35,18 @@ struct RawRun {
   }
 };
 
-// A thread's part of one step of a view. `offset` leads to a value in one of rondo's own rows, and
-// `kPitch` is their length, or 0 for the caller's strides. An absent view reads as zeros.
-template <class K, class T, int kPitch = 0, Use kUse = Use::once>
+// A kernel knows the length of rondo's own rows. The others have the strides of their view.
+enum class Rows { given, tape, gradients };
+
+// A thread's part of one step of a view. `offset` leads to a value in one of rondo's own rows. An
+// absent view reads as zeros.
+template <class K, class T, Rows kRows = Rows::given, Use kUse = Use::once>
 class Runs {
+  static constexpr bool kIsTape = kRows == Rows::tape;
+  static constexpr int kPitch = kIsTape                    ? K::kRow.tape
+                                : kRows == Rows::gradients ? K::kRow.gradients
+                                                           : 0;
+
  public:
   __forceinline__ Runs(const View& view, int step, const Place<K>& place, bool wanted = true)
       : place_(place),
@@ -53,26 +74,21 @@ class Runs {
     }
   }
 
-  __forceinline__ void store(const float (&values)[K::kRun], int row, int run,
-                             int offset = 0) const {
+  __forceinline__ void store(const RawRun<K, T>& raw, int row, int run, int offset = 0) const {
 #pragma unroll
     for (int unit = 0; unit < K::kRun; unit += K::kPiece) {
       T* to = at(row, run, unit) + offset;
       if constexpr (kPieceWords > 0) {
-        unsigned words[kPieceWords];
-#pragma unroll
-        for (int i = 0; i < kPieceWords; ++i) {
-          if constexpr (sizeof(T) == 4) {
-            words[i] = __float_as_uint(values[unit + i]);
-          } else {
-            words[i] = encode_pair<T>(values[unit + 2 * i], values[unit + 2 * i + 1]);
-          }
-        }
-        store_words<kPieceWords, kUse>(to, words, has(row, run, unit));
+        store_words<kPieceWords, kUse>(to, raw.words + unit * sizeof(T) / 4,
+                                       has_room(row, run, unit));
       } else {
-        store_global(to, values[unit], has(row, run, unit));
+        store_raw(to, raw.words[unit / 2] >> (unit % 2 * 16), has(row, run, unit));
       }
     }
+  }
+  __forceinline__ void store(const float (&values)[K::kRun], int row, int run,
+                             int offset = 0) const {
+    store(RawRun<K, T>::of(values), row, run, offset);
   }
 
   // Asks L2 for a row. The four lanes that share it each take every fourth stretch of 64 bytes.
@@ -97,6 +113,12 @@ class Runs {
   __forceinline__ bool has(int row, int run, int unit) const {
     return wanted_ && place_.has_row(row) && place_.has_unit(Place<K>::units_to(run) + unit);
   }
+  // Stores to the tape fill its padding too, or memory would read the rest of those sectors first.
+  __forceinline__ bool has_room(int row, int run, int unit) const {
+    constexpr int kPadded = K::kRow.padded(K::kWidth);
+    if constexpr (!kIsTape || kPadded == K::kWidth) return has(row, run, unit);
+    return wanted_ && place_.has_row(row) && place_.unit + Place<K>::units_to(run) + unit < kPadded;
+  }
 
   Place<K> place_;
   long long pitch_;
@@ -105,8 +127,8 @@ class Runs {
   bool wanted_;
 };
 
-// A thread's part of a state between steps. A warp's lanes lie side by side in memory, so that each
-// of its accesses is whole cache lines.
+// A thread's part of a state between steps, in global memory. A warp's lanes lie side by side in
+// memory, so that each of its accesses is whole cache lines.
 template <class K>
 class CarriedRuns {
  public:
@@ -127,12 +149,10 @@ class CarriedRuns {
   }
 
   __forceinline__ void store(const float (&values)[K::kRun], int row, int run) const {
+    const auto raw = RawRun<K, float>::of(values);
 #pragma unroll
     for (int unit = 0; unit < K::kRun; unit += 4) {
-      unsigned words[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) words[i] = __float_as_uint(values[unit + i]);
-      store_words<4>(at(row, run, unit), words, has(row, run));
+      store_words<4>(at(row, run, unit), raw.words + unit, has(row, run));
     }
   }
 
@@ -150,6 +170,45 @@ class CarriedRuns {
   Place<K> place_;
   float* first_;
   bool wanted_;
+};
+
+// The same in shared memory, where a block keeps its tiles.
+template <class K>
+class KeptRuns {
+ public:
+  __forceinline__ KeptRuns(int index, const Place<K>& place)
+      : first_(reinterpret_cast<uint4*>(panel_memory + place.kept_at) +
+               index * K::kThreadRows * K::kRuns * kVectors * kThreads) {}
+
+  __forceinline__ RawRun<K, float> load(int row, int run) const {
+    RawRun<K, float> raw;
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      const uint4 v = *at(row, run, i);
+      unsigned* const words = raw.words + 4 * i;
+      words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
+    }
+    return raw;
+  }
+
+  __forceinline__ void store(const float (&values)[K::kRun], int row, int run) const {
+    const auto raw = RawRun<K, float>::of(values);
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      const unsigned* const words = raw.words + 4 * i;
+      *at(row, run, i) = {words[0], words[1], words[2], words[3]};
+    }
+  }
+
+ private:
+  static constexpr int kVectors = K::kRun / 4;
+  static constexpr int kThreads = 32 * K::kGeometry.team_warps;
+
+  __forceinline__ uint4* at(int row, int run, int vector) const {
+    return first_ + ((row * K::kRuns + run) * kVectors + vector) * kThreads;
+  }
+
+  uint4* first_;
 };
 
 // `Runs` for a view that holds either the kernel's elements or f32.

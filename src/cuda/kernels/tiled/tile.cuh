@@ -23,34 +23,50 @@ struct TiledTraits : CellTraits<Config> {
   // The units that move with one instruction.
   static constexpr int kPiece = Config::kAligned ? smaller(kRun, kWidth & -kWidth) : 1;
 
-  // Whether a state goes through memory between steps. The first may live in the operand alone.
+  static constexpr bool kKeepsTiles = kTeam.kept_tiles > 0;
+  static constexpr bool kMultipliesTape =
+      multiplies_tape(CellTraits<Config>::kRow, sizeof(typename Config::Element), Config::kTrain,
+                      Config::kOperandMasks);
+
   static constexpr bool carries(int state) {
-    return CellTraits<Config>::kCell.states[state].is_read || Config::kMasked ||
-           (kBackward && Config::kOperandMasks);
+    return carries_state(CellTraits<Config>::kCell.states[state], kBackward, Config::kMasked,
+                         Config::kOperandMasks);
   }
 };
 
 // Tiles are numbered by step, row tile, segment and column tile, and dealt out to the blocks in
-// that order. A tile needs only tiles with lower numbers, so no block waits for ever.
+// that order. A tile needs only tiles with lower numbers, so no block waits for ever. Where blocks
+// keep their tiles, the dealing starts again with the first block in every round.
 //
 // Backward has one round of tiles more than steps. Its round `n` multiplies the gradients of step
 // `n - 1`, and then differentiates step `n`.
 template <class K>
 class Tile {
  public:
-  __forceinline__ Tile(int segments, const SegmentSizes& sizes)
-      : segment_bits_(segments - 1),
-        rounds_(sizes.steps + (K::kBackward ? 1 : 0)),
-        per_round_(ceil_div(sizes.batch, kRows) * segments * kColumns) {
+  __forceinline__ Tile(const TiledLaunch& launch, const SegmentSizes& sizes)
+      : launch_(launch),
+        segment_bits_(launch.segments - 1),
+        steps_(sizes.steps),
+        per_round_(ceil_div(sizes.batch, kRows) * launch.segments * kColumns) {
+    if constexpr (K::kKeepsTiles) per_round_ = round_up(per_round_ - blockIdx.x, gridDim.x);
     move_by(blockIdx.x);
   }
 
-  __forceinline__ bool exists() const { return round_ < rounds_; }
+  __forceinline__ bool exists() const { return round_ < steps_ + kExtraRounds; }
   __forceinline__ void advance(int turns = 1) { move_by(turns * gridDim.x); }
 
   __forceinline__ int round() const { return round_; }
-  __forceinline__ bool is_awaited() const { return round_ + 1 < rounds_; }  // By a later round.
-  __forceinline__ bool has_product() const { return !K::kBackward || round_ > 0; }
+  __forceinline__ StepSpan span() const { return K::kMasked ? span_ : StepSpan{0, steps_}; }
+  __forceinline__ bool is_skipped() const {
+    return K::kMasked && (round_ < span_.first || round_ >= span_.end + kExtraRounds);
+  }
+  // In which its rows have run so far.
+  __forceinline__ int earlier_rounds() const { return is_skipped() ? 0 : round_ - span().first; }
+  __forceinline__ bool has_later_round() const { return round_ + 1 < steps_ + kExtraRounds; }
+  __forceinline__ bool has_product() const {
+    return K::kBackward ? earlier_rounds() > 0 : !is_skipped();
+  }
+  __forceinline__ int place_in_block() const { return index_ / gridDim.x; }
   __forceinline__ int column_tile() const { return index_ % kColumns; }
   __forceinline__ int segment() const { return index_ / kColumns & segment_bits_; }
   __forceinline__ int row_tile() const { return index_ / kColumns >> segment_bits_; }
@@ -58,17 +74,25 @@ class Tile {
  private:
   static constexpr int kRows = K::kGeometry.rows;
   static constexpr unsigned kColumns = K::kGeometry.column_tiles;
+  static constexpr int kExtraRounds = K::kBackward ? 1 : 0;
   static_assert(kTiledSegments == 2, "a segment's index is one bit");
 
   __forceinline__ void move_by(unsigned tiles) {
     for (index_ += tiles; index_ >= per_round_; index_ -= per_round_) ++round_;
+    if constexpr (K::kMasked) {
+      const int2 span =
+          __ldg(reinterpret_cast<const int2*>(launch_.segment[segment()].spans + row_tile()));
+      span_ = {span.x, span.y};
+    }
   }
 
+  const TiledLaunch& launch_;
   int segment_bits_;
-  int rounds_;
+  int steps_;
   unsigned per_round_;
   int round_ = 0;
   unsigned index_ = 0;
+  StepSpan span_;
 };
 
 // A thread's first sequence and unit. Its others lie at fixed distances from those.
@@ -77,6 +101,7 @@ struct Place {
   int sequence;
   int unit;
   int batch;
+  int kept_at = 0;  // In shared memory: its first vector of the kept states.
 
   static constexpr int sequences_to(int row) { return row / 2 * kSlabRows + row % 2 * 8; }
   static constexpr int units_to(int run) { return run * 4 * K::kRun; }
@@ -87,6 +112,12 @@ struct Place {
     return !kHasPadding || unit + past_first < K::kWidth;
   }
 };
+
+template <class K, class Visit>
+__forceinline__ void for_each_run(const Visit& visit) {
+#pragma unroll
+  for (int i = 0; i < K::kThreadRows * K::kRuns; ++i) visit(i / K::kRuns, i % K::kRuns);
+}
 
 // Where the tensor cores keep a thread's sum, among those of one slab.
 template <class K>
@@ -106,9 +137,11 @@ template <class K>
 __forceinline__ Place<K> place_in(const Tile<K>& tile, int team_warp, int batch) {
   constexpr int kRows = K::kGeometry.rows;
   constexpr int kUnits = K::kTeam.units;
+  constexpr int kKeptAt = K::kGeometry.kept_at, kKeptBytes = K::kGeometry.kept_tile_bytes;
   const int lane = threadIdx.x % 32;
   return {tile.row_tile() * kRows + first_row_of<K>(team_warp) + lane / 4,
-          tile.column_tile() * kUnits + lane % 4 * K::kRun, batch};
+          tile.column_tile() * kUnits + lane % 4 * K::kRun, batch,
+          kKeptAt + tile.place_in_block() * kKeptBytes + (team_warp * 32 + lane) * kVectorBytes};
 }
 
 }  // namespace rondo::cuda

@@ -10,30 +10,48 @@
 
 namespace rondo::cuda {
 
-// Neighbouring lanes follow the input's contiguous axis.
+template <class T, int kWidth>
+struct alignas(kWidth * sizeof(T)) Vector {
+  T at[kWidth];
+};
+
+// Neighbouring lanes follow the input's contiguous axis. Each takes `kWidth` columns.
 template <class Config>
 __forceinline__ void sum_parts(const SumArguments& arguments) {
-  __shared__ float shares[kMapThreads];
+  using In = typename Config::In;
+  using Out = typename Config::Out;
+  constexpr int kWidth = Config::kWidth;
+  __shared__ Vector<float, kWidth> shares[kMapThreads];
   const int sharers = arguments.sharers, sums = kMapThreads / sharers;
   const bool along_sum = arguments.in.step == 1;
   const int share = along_sum ? threadIdx.x % sharers : threadIdx.x / sums;
-  const long long item = static_cast<long long>(blockIdx.x) * sums +
-                         (along_sum ? threadIdx.x / sharers : threadIdx.x % sums);
+  const long long item = (static_cast<long long>(blockIdx.x) * sums +
+                          (along_sum ? threadIdx.x / sharers : threadIdx.x % sums)) *
+                         kWidth;
   const long long row = arguments.rows == 1 ? 0 : item / arguments.columns;
   const long long column = item - row * arguments.columns;
   const bool present = item < arguments.rows * arguments.columns;
-  const auto* in = element_at<typename Config::In>(arguments.in, 0, row, column);
-  float sum = 0;
+  const In* in = element_at<In>(arguments.in, 0, row, column);
+  Vector<float, kWidth> sum{};
+  const auto add = [&](const auto vector, float factor = 1) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) sum.at[i] = fmaf(factor, load(vector.at + i), sum.at[i]);
+  };
 #pragma unroll 8
   for (long long i = share; i < (present ? arguments.count : 0); i += sharers) {
-    sum += load(in + i * arguments.in.step);
+    add(*reinterpret_cast<const Vector<In, kWidth>*>(in + i * arguments.in.step));
   }
   shares[threadIdx.x] = sum;
   __syncthreads();
   if (share > 0 || !present) return;
-  for (int i = 1; i < sharers; ++i) sum += shares[threadIdx.x + i * (along_sum ? 1 : sums)];
-  auto* out = element_at<typename Config::Out>(arguments.out, 0, row, column);
-  store(out, arguments.kept == 0 ? sum : fmaf(arguments.kept, load(out), sum));
+  for (int i = 1; i < sharers; ++i) add(shares[threadIdx.x + i * (along_sum ? 1 : sums)]);
+  auto* out =
+      reinterpret_cast<Vector<Out, kWidth>*>(element_at<Out>(arguments.out, 0, row, column));
+  if (arguments.kept != 0) add(*out, arguments.kept);
+  Vector<Out, kWidth> result;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) store(result.at + i, sum.at[i]);
+  *out = result;
 }
 
 template <class Config>

@@ -30,7 +30,7 @@ class Cursor {
       : view_(view), step_(view.step), at_(element_at<T>(view, step, sequence, unit)) {}
 
   __forceinline__ long long step() const { return step_; }
-  __forceinline__ void advance() { at_ += step_; }
+  __forceinline__ void advance(int steps = 1) { at_ += steps * step_; }
   __forceinline__ T* at(int sequences_on) const {
     return at_ + sequences_on * (kPitch > 0 ? kPitch : view_.sequence);
   }

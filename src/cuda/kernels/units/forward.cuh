@@ -135,7 +135,7 @@ class ForwardUnit : public UnitBase<K> {
         if constexpr (kCell.saved[kI].stage == kStage && kCell.saved[kI].is_taped &&
                       !kCell.saved[kI].is_operand) {
           store_global(tape + Base::template to_unit<kWidth, kRow.saved[kI]>(),
-                       values.unit.saved[kI], wanted);
+                       values.unit.saved[kI], wanted && values.active);
         }
       });
       if constexpr (kCell.multiplies(kStage + 1)) {
