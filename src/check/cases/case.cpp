@@ -83,6 +83,10 @@ class CallMaker {
       value = dice_.chance(0.25) ? dice_.pick<int64_t>({0, steps_, steps_})
                                  : dice_.between(std::min<int64_t>(steps_, 1), steps_);
     }
+    if (test_.falling_lengths) {
+      std::ranges::sort(values, std::greater{});
+      for (int64_t& value : values) value = value * value / (steps_ + 1);
+    }
     return Tensor::from(std::move(values)).to(dice_.pick({DType::i32, DType::i64}));
   }
 
@@ -198,7 +202,7 @@ std::string describe(const Case& test) {
   mention(test.entry == Entry::in_place, "in-place");
   mention(test.entry == Entry::allocating, "allocating");
   mention(test.entry == Entry::model, "model");
-  mention(test.lengths, "lengths");
+  mention(test.lengths, test.falling_lengths ? "falling-lengths" : "lengths");
   mention(test.mask, "mask");
   mention(test.resets, "resets");
   mention(test.controls_on_device, "device-controls");

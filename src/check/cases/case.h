@@ -35,6 +35,8 @@ struct Case {
   bool bias_ih = true, bias_hh = true;  ///< These count only if the spec has biases.
   bool h0 = true, c0 = true;
   bool lengths = false, mask = false, resets = false;  ///< Skipped steps of x and dy hold NaN.
+  /// The lengths fall from the first sequence to the last, and most are short.
+  bool falling_lengths = false;
   bool cells = false;
   float dropout = 0, recurrent_dropout = 0;
   /// Whether the lengths and the dropout seed lie on the GPU rather than on the host.

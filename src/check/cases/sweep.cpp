@@ -153,6 +153,7 @@ class CaseMaker {
     test_.c0 = dice_.chance(0.85) == test_.h0;
     if (dice_.chance(0.5)) {
       test_.lengths = dice_.chance(0.6);
+      test_.falling_lengths = test_.seed % 2 == 0;
       test_.mask = dice_.chance(0.5);
       test_.resets = dice_.chance(0.5);
     }

@@ -19,9 +19,9 @@ __forceinline__ int count_blank_steps(const View& flags, int steps, int first_se
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
       const int step = item(i) / kSequences, sequence = first_sequence + item(i) % kSequences;
-      found[i] =
-          load_raw(element_at<unsigned char>(flags, from_end ? steps - 1 - step : step, sequence, 0),
-                   step < steps && sequence < batch);
+      found[i] = load_raw(
+          element_at<unsigned char>(flags, from_end ? steps - 1 - step : step, sequence, 0),
+          step < steps && sequence < batch);
     }
 #pragma unroll
     for (int i = kAtOnce - 1; i >= 0; --i) {

@@ -30,7 +30,7 @@ void keep_first_state(Call& call, const Setting& setting, ForwardSegment& segmen
 
 template <class SegmentType>
 void launch_segments(Call& call, const Setting& setting, const SharedValues& shared,
-                     std::span<SegmentType> segments, Alignment alignment) {
+                     std::span<SegmentType> segments, Alignment alignment, bool made_input) {
   const StackShape& stack = setting.problem.stack;
   const Chosen& chosen = *setting.chosen;
   const Tiling& tiling = setting.tiling();
@@ -58,9 +58,8 @@ void launch_segments(Call& call, const Setting& setting, const SharedValues& sha
   Handle kernel = setting.kernel(alignment);
   // A kernel may load its weights early only behind rondo's own work, which never writes them.
   const int64_t layer = segments[0].index / stack.chains();
-  const bool follows_own_work = tiling.backward
-                                    ? layer < stack.layers - 1
-                                    : layer > 0 || (tiling.input == 0 && stack.has_input_matrix());
+  const bool follows_own_work =
+      tiling.backward ? layer < stack.layers - 1 : layer > 0 || made_input;
   SegmentArguments<ResidentLaunch> arguments;
   arguments.launch = {.mailbox = mailbox, .timed_out = gpu.timeout_flag()};
   setting.fill(arguments, shared, segments);
@@ -87,18 +86,19 @@ void run_resident(Call& call, const Setting& setting, const SharedValues& shared
   // Starting from what every layer has lets them all share one kernel.
   Alignment alignment = usual_alignment(setting.problem);
   const cells::Declaration& cell = setting.problem.cell();
+  const void* const given_x = segments[0].x.data;
   for (ForwardSegment& segment : segments) {
     alignment.input &= tiling.input > 0 &&
                        is_aligned(segment.parameters->matrices[cell.input_matrix], segment.input);
     if (runs_one_step(cell, tiling)) keep_first_state(call, setting, segment);
     tiling.input > 0 ? align_input(call, segment) : project_input(call, setting, segment);
   }
-  launch_segments(call, setting, shared, segments, alignment);
+  launch_segments(call, setting, shared, segments, alignment, segments[0].x.data != given_x);
 }
 
 void run_resident(Call& call, const Setting& setting, const SharedValues& shared,
                   std::span<BackwardSegment> segments) {
-  launch_segments(call, setting, shared, segments, {});
+  launch_segments(call, setting, shared, segments, {}, false);
 }
 
 }  // namespace rondo::cuda

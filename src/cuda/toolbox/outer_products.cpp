@@ -91,9 +91,11 @@ struct Cut {
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-Cut cut_with(const OuterTiling& tiling, const Joined& joined, const GpuLimits& limits, double rate) {
+Cut cut_with(const OuterTiling& tiling, const Joined& joined, const GpuLimits& limits,
+             double rate) {
   constexpr double kCacheBytesPerClock = 40;  // From L2 to one multiprocessor.
-  Cut cut{tiling, static_cast<int>(ceil_div(joined.left.size(1), tiling.left_strips * kStripColumns)),
+  Cut cut{tiling,
+          static_cast<int>(ceil_div(joined.left.size(1), tiling.left_strips * kStripColumns)),
           ceil_div(joined.strips(0) + joined.strips(1), tiling.right_strips)};
   cut.tiling.blocks = cut.left_tiles % 2 == 0 && limits.clusters[2] > 0 ? 2 : 1;
   cut.tiling.slots = limits.shared_bytes / (tiling.slot_bytes() + 2 * kMbarrierBytes);
@@ -103,8 +105,9 @@ Cut cut_with(const OuterTiling& tiling, const Joined& joined, const GpuLimits& l
   if (cut.parts == 0) return cut;
   const double m = tiling.left_strips * kStripColumns, n = tiling.right_strips * kStripColumns;
   const double fetched = (m + n / cut.tiling.blocks) * real(joined.element_bytes());
-  cut.clocks = real(joined.rows()) / cut.parts * std::max(m * n / rate, fetched / kCacheBytesPerClock) +
-               memory_clocks(limits, 2 * sizeof(float) * real(checked_elements(cut.sums_shape())));
+  cut.clocks =
+      real(joined.rows()) / cut.parts * std::max(m * n / rate, fetched / kCacheBytesPerClock) +
+      memory_clocks(limits, 2 * sizeof(float) * real(checked_elements(cut.sums_shape())));
   return cut;
 }
 
@@ -117,7 +120,8 @@ double library_clocks(const Gemm& gemm, const GpuLimits& limits) {
 
 // Returns the sums of each part.
 Tensor multiply(Call& call, const Joined& joined, const Cut& cut) {
-  const std::array rights{aligned_rows(call, joined.rights[0]), aligned_rows(call, joined.rights[1])};
+  const std::array rights{aligned_rows(call, joined.rights[0]),
+                          aligned_rows(call, joined.rights[1])};
   Tensor sums = take_contiguous(call, cut.sums_shape(), DType::f32);
   if (call.arena.measuring()) return sums;
 

@@ -10,6 +10,9 @@ namespace rondo::cuda {
 constexpr int kFragmentRows = 16;
 constexpr int kFragmentBytes = kFragmentRows * 4 * kVectorBytes;
 
+// About as many bytes of streamed weights stay in L2 from one step to the next.
+constexpr int kCachedWeightBytes = 30 << 20;
+
 struct ProductGeometry : ProductTiling {
   int rows = 0;  // 0 if there is no such product.
   int depth = 0;

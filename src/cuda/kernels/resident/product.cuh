@@ -185,6 +185,20 @@ class Product {
     return {rows[0], rows[32]};
   }
 
+  // Weights that outgrow L2 come from memory at every step, and loads alone would not have enough
+  // of them under way. The last slices ask for the next step's first.
+  __forceinline__ void warm_streamed(int fragment, int slice) const {
+    constexpr int kSlicesAhead = 4;  // The best of 2, 4 and 8 at hidden 4096 on an H100.
+    constexpr int kFirst = P.in_registers + P.in_shared;
+    constexpr long long kBytes = 1LL * kFragmentBytes * P.warps() * P.fragments_each * P.streamed();
+    if constexpr (kBytes * K::kBlocks > kCachedWeightBytes) {
+      if (slice < kFirst || slice % 2 != 0) return;
+      const int later = kFirst + (slice - kFirst + kSlicesAhead) % P.streamed();
+      reader_.warm(Place::row(fragment) + Place::quad() % 2, Place::first_value(later),
+                   Place::quad() < 2);
+    }
+  }
+
   // What is left of a value once the tensor cores have cut it to TF32. `mask` only seems to
   // change at every step, or the compiler would keep every weight's rest in a register of its own.
   static __forceinline__ unsigned rest_of(unsigned bits, unsigned mask) {
@@ -248,6 +262,7 @@ class Product {
       }
 #pragma unroll
       for (int fragment = 0; fragment < P.fragments_each; ++fragment) {
+        warm_streamed(fragment, kFirst + i);
         const RowPair rows = rows_of(fragment, kFirst + i);
         accumulate(sums[fragment], 2 * (kFirst + i), rows.first, first, mask);
         accumulate(sums[fragment], 2 * (kFirst + i) + 1, rows.second, second, mask);

@@ -43,6 +43,11 @@ class WeightReader {
     return {{top[0], low[0], top[1], low[1]}, {top[2], low[2], top[3], low[3]}};
   }
 
+  // Asks L2 for the line of a row that has value `k`.
+  __forceinline__ void warm(unsigned row, unsigned k, bool wanted) const {
+    prefetch(at(row, k), wanted && units_from(row) > 0 && k < shard_.columns);
+  }
+
  private:
   using Element = typename K::Element;
   using Word = typename K::Word;

@@ -31,7 +31,7 @@ class Totals {
     const int thread = threadIdx.x - kWarpgroupThreads, lane = thread % 32;
     const int first_unit = tile.column_tile() * kUnits;
     // The ring is idle by now.
-    auto* const of_warps = reinterpret_cast<float (*)[kUnits]>(panel_memory);
+    auto* const of_warps = reinterpret_cast<float(*)[kUnits]>(panel_memory);
     for_each_learned([&]<int kI>() {
       meet_teams<32 * kWarps>();
 #pragma unroll

@@ -57,8 +57,8 @@ class OuterSums {
 };
 
 // `wgmma` cannot take TF32 factors transposed, so `mma.sync` multiplies these. A strip is two
-// panels, and a warp has a quarter of the right columns. Of eight rows, a lane reads two neighbours,
-// which spreads a warp over all memory banks.
+// panels, and a warp has a quarter of the right columns. Of eight rows, a lane reads two
+// neighbours, which spreads a warp over all memory banks.
 template <int kRights>
 class OuterSums<float, kRights> {
  public:
@@ -79,7 +79,8 @@ class OuterSums<float, kRights> {
         const auto top = read<uint2>(left + at, i / 2, 0, i % 2 * 16 + 2 * pair);
         const auto low = read<uint2>(left + at, i / 2, 1, i % 2 * 16 + 2 * pair);
 #pragma unroll
-        for (int j = 0; j < kAcross; ++j) mma<float>(sums_[i][j], {top.x, top.y, low.x, low.y}, b[j]);
+        for (int j = 0; j < kAcross; ++j)
+          mma<float>(sums_[i][j], {top.x, top.y, low.x, low.y}, b[j]);
       }
     }
     __syncwarp();

@@ -1,0 +1,60 @@
+// What only a large batch reaches on a GPU: blocks with several tiles, and the outer products.
+#include "support/layer_support.h"
+
+namespace rondo::test {
+namespace {
+
+using check::Case;
+
+constexpr Device kGpu = Device::cuda();
+
+class ManyRows : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string why = why_unavailable(kGpu); !why.empty()) GTEST_SKIP() << why;
+  }
+};
+
+TEST_F(ManyRows, OneKernelGivesTheGradientsOfBothMatrices) {
+  if (devices().at(1).target != "sm_90") GTEST_SKIP() << "the kernel needs sm_90";
+  const Spec specs[] = {{.input = 128, .hidden = 128, .direction = Direction::concat},
+                        {.input = 45, .hidden = 70, .direction = Direction::concat},
+                        {.cell = Cell::gru, .input = 48, .hidden = 256},
+                        {.cell = Cell::rnn_tanh, .input = 200, .hidden = 100, .layers = 2}};
+  std::vector<Case> tests;
+  for (const Spec& spec : specs) {
+    for (const Precision precision : {Precision::tf32, Precision::f16, Precision::bf16}) {
+      Case& test = tests.emplace_back(make_case(spec, kGpu, true, 7, 601));
+      test.workload.precision = precision;
+      test.accumulate = test.lengths = precision == Precision::bf16;
+      const std::vector<CompiledKernel> kernels = compile(check::workloads_of(test));
+      EXPECT_GT(std::ranges::count(kernels, "rondo_outer_gemm", &CompiledKernel::name), 0)
+          << check::describe(test);
+    }
+  }
+  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
+    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
+  });
+}
+
+TEST_F(ManyRows, BlocksKeepTheStatesOfSeveralTiles) {
+  std::vector<Case> tests;
+  for (const char* card : {"h100", "a100"}) {
+    for (int rank = 0; rank < 6; ++rank) {
+      const Spec spec{.cell = rank % 2 == 0 ? Cell::lstm : Cell::gru, .input = 8, .hidden = 64};
+      Case& test = tests.emplace_back(make_case(spec, kGpu, true, 5, 9001));
+      test.workload.precision = Precision::f16;
+      test.lengths = test.falling_lengths = rank % 3 == 0;
+      test.plan = {.tier = "tiled", .gpu = card, .rank = rank};
+    }
+  }
+  int64_t kept = 0;
+  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
+    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
+    for (const Plan& plan : outcome.plans) kept += plan.description.ends_with("kept") ? 1 : 0;
+  });
+  EXPECT_GT(kept, 0);
+}
+
+}  // namespace
+}  // namespace rondo::test
