@@ -49,7 +49,7 @@ std::vector<Option> Selection::options(std::vector<Option> own) {
       {"--weights", &weights_, "Inference: hold the matrices as f16, bf16 or int8"},
       {"--threads", &threads_, "CPU threads of a call"},
       {"--tier", &plan_.tier, "Prefer this GPU tier: block, cluster, grid, tiled or stepwise"},
-      {"--form", &plan_.form, "Prefer GPU plans of this form: fma, mma or int8"},
+      {"--form", &plan_.form, "Prefer GPU plans of this form: fma, mma, int8 or scaled"},
       {"--gpu", &plan_.gpu, "Plan within a card's limits: b200, h100, a100, rtx4090 or t4"},
       {"--rank", &plan_.rank, "Take this place in the ranking of GPU plans, counted from 0"}};
   own.insert(own.end(), shared.begin(), shared.end());
@@ -77,7 +77,7 @@ PlanChoice Selection::plan(Device device, bool allows_all_tiers) const {
   require_one_of(
       "--tier", plan_.tier,
       fmt::format("block cluster grid tiled stepwise{}", allows_all_tiers ? " all" : ""));
-  require_one_of("--form", plan_.form, "fma mma int8");
+  require_one_of("--form", plan_.form, "fma mma int8 scaled");
   return plan_;
 }
 

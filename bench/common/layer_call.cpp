@@ -87,7 +87,8 @@ LayerCall::LayerCall(Call call, Stream stream, const PlanChoice& plan)
     return workspace_;
   };
   if (call_.with_backward) {
-    const int64_t bytes = tape_bytes(call_.spec, x.size(0), x.size(1), x.dtype(), x.device());
+    const int64_t bytes = exact_tape_bytes(call_.spec, x.size(0), x.size(1), x.dtype(), x.device(),
+                                           call_.forward.recurrent_dropout > 0);
     results_.output.tape = Tensor::empty({bytes}, DType::u8, x.device());
   }
 }

@@ -65,7 +65,7 @@ struct Output {
   Tensor h{};      ///< [layers * directions, batch, state_width], the final state
   Tensor c{};      ///< [layers * directions, batch, hidden]; LSTM only
   Tensor cells{};  ///< [steps, batch, directions * hidden], the last layer's c; 0 at skipped steps
-  Tensor tape{};   ///< Contiguous, of at least `tape_bytes`, aligned to 16 bytes
+  Tensor tape{};   ///< Contiguous, of at least `exact_tape_bytes`, aligned to 16 bytes
   Tensor attention{};  ///< The forward call's, which `backward` reads again
   TapeInfo tape_info{};
   Tensor batch_sizes{};  ///< The forward call's, which `backward` reads again
@@ -118,7 +118,10 @@ void backward_into(const Spec& spec, const Weights& weights, const Tensor& x, co
                    const Tensor& dy, const Gradients& gradients,
                    const BackwardOptions& options = {});
 
-/// The size of a tape, whatever the plan. It is linear in `steps` and in `batch`.
+/// The size of a call's tape. For a large batch on a GPU it may be a third of `tape_bytes`.
+int64_t exact_tape_bytes(const Spec& spec, int64_t steps, int64_t batch, DType dtype, Device device,
+                         bool has_recurrent_dropout);
+/// A size that serves every call's tape. It is linear in `steps` and in `batch`.
 int64_t tape_bytes(const Spec& spec, int64_t steps, int64_t batch, DType dtype, Device device);
 /// The same for a call with `batch_sizes`, which add up to `rows` and start with `batch`.
 int64_t ragged_tape_bytes(const Spec& spec, int64_t rows, int64_t batch, DType dtype,

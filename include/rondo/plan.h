@@ -34,7 +34,8 @@ struct Workload {
 /// form fits, the best other plan runs: `plans` tells which.
 struct PlanChoice {
   std::string tier{};  ///< GPU: "block", "cluster", "grid", "tiled" or "stepwise"
-  std::string form{};  ///< GPU: "fma", "mma", or "int8" for an f16 model with such weights
+  /// GPU: "fma" or "mma"; "int8" for an f16 model with such weights; "scaled" for TF32 run in f16
+  std::string form{};
   /// "b200", "h100", "a100", "rtx4090" or "t4": plan for that card, which may be absent. A call on
   /// a real GPU is held to the smaller of the two cards' limits. RONDO_GPU_LIMITS sets the default.
   std::string gpu{};

@@ -113,6 +113,14 @@ void bind_framework_calls(nb::module_& module) {
       },
       "spec"_a, "steps"_a, "batch"_a, "dtype"_a, "on_gpu"_a);
   module.def(
+      "exact_tape_bytes",
+      [](const Spec& spec, int64_t steps, int64_t batch, const DTypeLike& dtype, int gpu,
+         bool has_recurrent_dropout) {
+        return exact_tape_bytes(spec, steps, batch, to_dtype(dtype), Device::cuda(gpu),
+                                has_recurrent_dropout);
+      },
+      "spec"_a, "steps"_a, "batch"_a, "dtype"_a, "gpu"_a, "has_recurrent_dropout"_a);
+  module.def(
       "ragged_tape_bytes",
       [](const Spec& spec, int64_t rows, int64_t batch, const DTypeLike& dtype, bool on_gpu) {
         return ragged_tape_bytes(spec, rows, batch, to_dtype(dtype),

@@ -80,6 +80,21 @@ Gradients backward(const Spec& spec, const Weights& weights, const Tensor& x, co
   return gradients;
 }
 
+int64_t exact_tape_bytes(const Spec& spec, int64_t steps, int64_t batch, DType dtype, Device device,
+                         bool has_recurrent_dropout) {
+  validate(spec);
+  check_sizes("exact_tape_bytes", spec, steps, batch);
+  Problem problem{.stack = stack_of(spec),
+                  .steps = steps,
+                  .batch = batch,
+                  .dtype = dtype,
+                  .device = device,
+                  .train = true,
+                  .operand_masks = has_recurrent_dropout};
+  problem.light_tape = backend_for(device).recurrence.wants_light_tape(problem);
+  return TapeLayout(problem).bytes;
+}
+
 int64_t tape_bytes(const Spec& spec, int64_t steps, int64_t batch, DType dtype, Device device) {
   validate(spec);
   check_sizes("tape_bytes", spec, steps, batch);

@@ -1,6 +1,9 @@
-// Each activation, and its slope as a function of its value. Only ReLU has a leak.
+// Each activation, and its slope as a function of its value. Only ReLU has a leak. One that
+// squashes gives a magnitude of at most 1, and of at most its argument's.
 
 struct Logistic {
+  static constexpr bool kSquashes = false;
+
   template <class Math, class V>
   static RONDO_CELL V value(V x, V /*leak*/ = {}) {
     return Math::sigmoid(x);
@@ -12,6 +15,8 @@ struct Logistic {
 };
 
 struct Tanh {
+  static constexpr bool kSquashes = true;
+
   template <class Math, class V>
   static RONDO_CELL V value(V x, V /*leak*/ = {}) {
     return Math::tanh(x);
@@ -23,6 +28,8 @@ struct Tanh {
 };
 
 struct Relu {
+  static constexpr bool kSquashes = false;
+
   template <class Math, class V>
   static RONDO_CELL V value(V x, V leak) {
     const V zero = Math::constant(0);

@@ -47,6 +47,10 @@ struct State {
   int width = 0;
   int stage = 0;        // The stage that sets it. Later stages see the new value.
   bool is_read = true;  // Otherwise the old value matters only as the first stage's operand.
+  // For the first state, a promise that lets a kernel choose its scale before it is known. Its new
+  // magnitude is at most 1, or the old one if it is read. Nor does it exceed the largest old state
+  // plus the products and the biases of one gate.
+  bool is_squashed = false;
 };
 
 // A stream that the caller gives: [steps, batch, width], or one value for all those units.

@@ -13,6 +13,7 @@ struct BasicGru {
   static constexpr Declaration declare() {
     Declaration cell = gated_cell(kGates);
     cell.states[kH].is_read = true;
+    cell.states[kH].is_squashed = !kWithAttention;
     for (int gate = 0; gate < kGates; ++gate) {
       cell.saved.add({.stage = gate == kCandidate ? kLast : 0});
     }

@@ -10,6 +10,7 @@ struct BasicLstm {
 
   static constexpr Declaration declare() {
     Declaration cell = gated_cell(kGates, kWithProjection ? kProjectedWidth : kHiddenWidth);
+    cell.states[kH].is_squashed = !kWithProjection;
     cell.states.add({});
     cell.outputs.add({});
     for (int i = 0; i <= kCellBefore; ++i) cell.saved.add({});

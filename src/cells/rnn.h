@@ -6,6 +6,7 @@ struct Rnn {
   static constexpr Declaration declare() {
     Declaration cell = gated_cell(1);
     cell.constants.add({.extent = Extent::number, .terms = terms({kLeak})});
+    cell.states[kH].is_squashed = Activation::kSquashes;
     cell.saved.add({});
     return cell;
   }

@@ -2,6 +2,7 @@
 
 #include "cuda/ahead/listing.h"
 #include "cuda/launch/pass.h"
+#include "cuda/plan/tiled_tier.h"
 #include "cuda/toolbox/outer_products.h"
 #include "cuda/toolbox/tensor_ops.h"
 
@@ -49,6 +50,9 @@ class GpuRecurrence final : public Recurrence {
   FrozenWeights freeze(const Problem& /*problem*/, std::span<const Parameters> /*parameters*/,
                        const SharedValues& /*shared*/, DType matrices) override {
     return {.packing = {.dtype = matrices, .has_matrices = false}, .memory = nullptr};
+  }
+  bool wants_light_tape(const Problem& problem) const override {
+    return repays_light_tape(task_of(problem), problem.is_ragged(), gpu_.limits());
   }
   std::unique_ptr<const RecurrencePlan> plan(const Problem& problem,
                                              const PlanChoice& choice) override {

@@ -101,6 +101,10 @@ class BackwardWalk {
     segment.outputs.add(
         at.in_running_order(columns_of(view_of(dinput_of(at.layer + 1, at.steps)), stack_, at)));
     add_more_outputs(segment, stack_, arguments_, at);
+    if (problem_.light_tape) {
+      segment.x = at.part_of(
+          at.layer == 0 ? arguments_.x : plan_.tape.inputs.view_in(arguments_.tape, at.layer - 1));
+    }
     segment.gradients = at.in_running_order(view_of(gradients_of(at, at.steps)));
     segment.totals = view_of(entry_of(plan_.workspace.totals, at));
     segment.adds_to_totals = !at.is_first() || problem_.is_ragged();

@@ -19,9 +19,10 @@ Call call_of(const PassPlan& plan, Stream stream, const Arena& arena) {
 }
 
 template <class Arguments>
-PassPlan plan_with(const Backend& backend, const Problem& problem, const PlanChoice& choice,
+PassPlan plan_with(const Backend& backend, Problem problem, const PlanChoice& choice,
                    const Arguments& example,
                    void (*lay_out)(PassPlan&, const Arguments&, BlockLayout&)) {
+  problem.light_tape = backend.recurrence.wants_light_tape(problem);
   PassPlan plan;
   plan.problem = problem;
   plan.toolbox = &backend.toolbox;

@@ -85,6 +85,7 @@ struct Problem {
   bool operand_masks = false;       // The constants that scale the stages' operands are given.
   bool more_outputs = false;        // Outputs after the first are written, or have gradients.
   bool strided_weights = false;     // Some matrix's rows are not contiguous.
+  bool light_tape = false;          // Backward recomputes the gates. The back end decides it.
   std::optional<Packing> frozen{};  // That of a model, which has packed its weights already.
   // A ragged batch has only the rows of its real steps, one step after another. `steps` and `batch`
   // are then those of its longest sequence and of its first step.
@@ -112,8 +113,9 @@ inline int row_alignment(DType dtype, Device device) {
 
 inline RowLayout row_layout(const Problem& problem) {
   const cells::CellShape shape = problem.stack.cell_shape();
-  return problem.device.is_cuda() ? gpu_row_layout(shape, static_cast<int>(size_of(problem.dtype)))
-                                  : cpu_row_layout(shape);
+  return problem.device.is_cuda()
+             ? gpu_row_layout(shape, static_cast<int>(size_of(problem.dtype)), problem.light_tape)
+             : cpu_row_layout(shape);
 }
 
 }  // namespace rondo

@@ -30,6 +30,7 @@ struct Segment {
   int input;       // The width of x.
   bool reverse;    // It runs against time, so the views' steps have negative strides.
   const Parameters* parameters;
+  View x;      // [steps, batch, input]; backward has it only with a light tape
   View mask;   // [batch, width], f32. It stands for the source of the cell's operand masks.
   View flags;  // [steps, batch]; absent if every step is active
   View tape;   // [steps, batch, RowLayout::tape]
@@ -40,9 +41,7 @@ struct Segment {
   OutputViews outputs;  // [steps, batch, width]; backward reads their gradients here
 };
 
-struct ForwardSegment : Segment {
-  View x;  // [steps, batch, input]
-};
+struct ForwardSegment : Segment {};
 
 struct BackwardSegment : Segment {
   View gradients;  // [steps, batch, RowLayout::gradients], written
@@ -116,6 +115,8 @@ class Recurrence {
   // Writes the matrices back from what `freeze` made. Only a back end that packs int8 is asked to.
   virtual void unpack(const Problem& /*frozen*/, const void* /*memory*/,
                       std::span<const Parameters> /*parameters*/) {}
+  // Both passes of a call get the same answer, whatever their plans.
+  virtual bool wants_light_tape(const Problem& /*problem*/) const { return false; }
   virtual std::unique_ptr<const RecurrencePlan> plan(const Problem& problem,
                                                      const PlanChoice& choice) = 0;
   // It changes whenever earlier plans are out of date, as they are after tuning.

@@ -12,6 +12,9 @@ struct RowLayout {
   // A row of the tape holds the saved values, and then each stage's operand before its mask.
   int saved[cells::kMaxSaved] = {};
   int operand[cells::kMaxStages] = {};
+  // A light tape has no saved values. In their place are the states before the step, from which
+  // backward runs the step again. The first of those is the operand.
+  int state[cells::kMaxStates] = {};
   int tape = 0;
   // A row of gradients. Those that one product reads follow each other without padding.
   int gradient[cells::kMaxGradients] = {};
@@ -40,7 +43,8 @@ constexpr bool follows_in_a_product(const cells::Declaration& cell, int gradient
   return gradient < cell.projected_gates();
 }
 
-constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int narrowest_padded) {
+constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int narrowest_padded,
+                               bool is_light = false) {
   const cells::Declaration& cell = *shape.cell;
   RowLayout row{.alignment = alignment, .narrowest_padded = narrowest_padded};
   const auto take = [](int& used, int multiple, int count) {
@@ -50,13 +54,18 @@ constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int
   };
   for (int i = 0; i < cell.saved.size; ++i) {
     const int width = shape.widths[cell.saved[i].width];
-    if (cell.saved[i].is_operand) continue;
+    if (cell.saved[i].is_operand || is_light) continue;
     row.saved[i] = take(row.tape, row.alignment_of(width), width);
+  }
+  for (int i = 1; is_light && i < cell.states.size; ++i) {
+    const int width = shape.widths[cell.states[i].width];
+    row.state[i] = take(row.tape, row.alignment_of(width), width);
   }
   for (int stage = 0; stage < cell.stages.size; ++stage) {
     if (!cell.multiplies(stage)) continue;
     row.operand[stage] = take(row.tape, alignment, shape.widths[cell.operand_width(stage)]);
   }
+  row.state[0] = row.operand[0];
   for (int i = 0; i < cell.saved.size; ++i) {
     if (cell.saved[i].is_operand) row.saved[i] = row.operand[cell.saved[i].stage];
   }
@@ -75,17 +84,14 @@ constexpr RowLayout row_layout(const cells::CellShape& shape, int alignment, int
 }
 
 // A GPU's threads save single values, and padding would be much of a narrow layer's tape.
-constexpr RowLayout gpu_row_layout(const cells::CellShape& shape, int element_bytes) {
+constexpr RowLayout gpu_row_layout(const cells::CellShape& shape, int element_bytes,
+                                   bool is_light) {
   // A wide layer can afford whole sectors of memory, which are written without being read first.
   // Memory moves them in pairs.
   const int bytes = shape.widest() * element_bytes;
   const bool affords_pairs = 16 * (round_up(bytes, 64) - bytes) <= bytes;
-  return row_layout(shape,
-                    (shape.widest() < 256 ? 16
-                     : affords_pairs      ? 64
-                                          : 32) /
-                        element_bytes,
-                    64);
+  const int alignment = shape.widest() < 256 ? 16 : affords_pairs ? 64 : 32;
+  return row_layout(shape, alignment / element_bytes, 64, is_light);
 }
 
 // A CPU's kernels store whole vectors, of up to 16 floats.

@@ -5,10 +5,10 @@
 
 namespace rondo {
 
-// Where each part of a training call's record lies. It depends on no plan and on no option.
+// Where each part of a training call's record lies. It depends on no plan.
 struct TapeLayout {
   TapeLayout() = default;
-  // Only the stack, the sizes, the type and the device of `problem` matter.
+  // Only the stack, the sizes, the type, the device and `light_tape` of `problem` matter.
   explicit TapeLayout(const Problem& problem);
 
   RowLayout row;

@@ -133,7 +133,7 @@ TEST_P(GpuPlanner, EveryWorkloadHasRankedPlansThatFit) {
     }
   }
   EXPECT_EQ(tiers.size(), GetParam() == "h100" ? 5 : GetParam() == "t4" ? 3 : 4);
-  EXPECT_EQ(forms.size(), GetParam() == "t4" ? 2 : 3);
+  EXPECT_EQ(forms.size(), GetParam() == "t4" ? 2 : 4);
 }
 
 TEST_P(GpuPlanner, TheRankingRepeats) {

@@ -56,5 +56,28 @@ TEST_F(ManyRows, BlocksKeepTheStatesOfSeveralTiles) {
   EXPECT_GT(kept, 0);
 }
 
+TEST_F(ManyRows, ALightTapeIsSmallerAndGivesTheSameGradients) {
+  if (devices().at(1).target != "sm_90") GTEST_SKIP() << "only sm_90 tapes lightly";
+  const Spec specs[] = {
+      {.input = 5, .hidden = 32, .direction = Direction::concat},
+      {.input = 8, .hidden = 32, .layers = 2, .direction = Direction::sum, .peephole = true},
+      {.cell = Cell::gru, .input = 16, .hidden = 64}};
+  std::vector<Case> tests;
+  for (const Spec& spec : specs) {
+    EXPECT_LT(2 * exact_tape_bytes(spec, 5, 13001, DType::f16, kGpu, false),
+              tape_bytes(spec, 5, 13001, DType::f16, kGpu));
+    // Even limits that have no tiled tier must read it.
+    for (const std::string card : {"h100", "t4"}) {
+      Case& test = tests.emplace_back(make_case(spec, kGpu, true, 5, 13001));
+      test.workload.precision = card == "t4" ? Precision::bf16 : Precision::f16;
+      test.lengths = test.falling_lengths = test.resets = spec.layers == 1 && card == "h100";
+      test.plan.gpu = card;
+    }
+  }
+  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
+    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
+  });
+}
+
 }  // namespace
 }  // namespace rondo::test

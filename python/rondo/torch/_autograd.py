@@ -20,7 +20,7 @@ class Layers(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, config: Config, *inputs: Any) -> Outputs:
-        outputs, tape = _kernels.forward(config, inputs, True)
+        outputs, tape = _kernels.forward(config, inputs, True, _kernels.exact_tape_bytes)
         _save(ctx, config, inputs, tape)
         ctx.handed_sums = {}  # By backward pass, since threads may share a graph.
         return outputs

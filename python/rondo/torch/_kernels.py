@@ -25,6 +25,7 @@ from rondo.torch._call import (
 )
 
 # Makes an uninitialised tensor from its shape, its strides and its type.
+TapeSize = Callable[[Config, Tensor, int, int], int]
 Empty: TypeAlias = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
 
 # What Inductor's code allocates with. They skip the dispatcher, and take a fifth of its time.
@@ -53,6 +54,14 @@ def tape_bytes(config: Config, x: Tensor, steps: int, batch: int) -> int:
     return base + (steps - 1) * per_step + (batch - 1) * (per_sequence + (steps - 1) * per_both)
 
 
+def exact_tape_bytes(config: Config, x: Tensor, steps: int, batch: int) -> int:
+    """It may be less, but no tracer can follow it. Only 16-bit layers on a GPU tape lightly."""
+    if config.ragged_batch or not x.is_cuda or x.element_size() != 2:
+        return tape_bytes(config, x, steps, batch)
+    spec, drops = _spec(*config[:SPEC_FIELDS]), config.recurrent_dropout > 0
+    return _native.exact_tape_bytes(spec, steps, batch, x.dtype, x.get_device(), drops)
+
+
 def is_within_limits(config: Config, x: Tensor) -> bool:
     try:
         spec = _spec(*config[:SPEC_FIELDS])
@@ -69,7 +78,9 @@ def empty_on(device: torch.device) -> Empty:
     )
 
 
-def empty_outputs(config: Config, x: Tensor, keeps_tape: bool, empty: Empty) -> tuple[Any, ...]:
+def empty_outputs(
+    config: Config, x: Tensor, keeps_tape: bool, empty: Empty, size: TapeSize = tape_bytes
+) -> tuple[Any, ...]:
     """y, h, c, cells and the tape."""
     hidden, dtype = config.hidden, x.dtype
     h = c = cells = tape = None
@@ -89,7 +100,7 @@ def empty_outputs(config: Config, x: Tensor, keeps_tape: bool, empty: Empty) -> 
         if config.return_cells:
             cells = _empty_contiguous((steps, batch, both * hidden), dtype, empty)
     if keeps_tape:
-        tape = empty((tape_bytes(config, x, steps, batch),), (1,), torch.uint8)
+        tape = empty((size(config, x, steps, batch),), (1,), torch.uint8)
     return y, h, c, cells, tape
 
 
@@ -136,12 +147,14 @@ def _environment(config: Config, x: Tensor) -> tuple[Empty, bool, int, int, Any]
     return empty, tf32, stream, 0, lambda size: empty((size,), (1,), torch.uint8)
 
 
-def forward(config: Config, inputs: Inputs, train: bool) -> tuple[Outputs, Tensor | None]:
+def forward(
+    config: Config, inputs: Inputs, train: bool, size: TapeSize = tape_bytes
+) -> tuple[Outputs, Tensor | None]:
     """The outputs, and the tape if `train` is set."""
     x, dropout, recurrent_dropout = inputs[0], config.dropout, config.recurrent_dropout
     empty, tf32, stream, threads, allocate = _environment(config, x)
     # The library applies dropout only where it keeps a tape.
-    results = empty_outputs(config, x, train or dropout > 0 or recurrent_dropout > 0, empty)
+    results = empty_outputs(config, x, train or dropout > 0 or recurrent_dropout > 0, empty, size)
     _native.forward_into(
         _spec(*config[:SPEC_FIELDS]),
         (*inputs, *results),

@@ -89,16 +89,28 @@ struct StepLaunch {
   View operand;              // [batch, depth]: for the next product
 };
 
-// The tiled tier multiplies two operands: x and the first state, or in backward up to two runs of
-// the gradients.
-constexpr int kTiledOperands = 2;
+// What the tiled tier multiplies. Forward has x and the first state. Backward has up to two runs of
+// the gradients, and with a light tape the forward operands too.
+enum : int {
+  kInputOperand,
+  kStateOperand,
+  kGradientOperand,
+  kTiledOperands = kGradientOperand + 2
+};
+constexpr int kForwardOperands = kGradientOperand;
 constexpr int kTiledSegments = 2;
-constexpr int kTiledViews = 76;
+constexpr int kTiledViews = 54;
 constexpr int kPrepareThreads = 256;
 
 // The driver's description of a tensor, for the copy engine.
 struct alignas(64) TensorMap {
   unsigned long long words[16] = {};
+};
+
+// The exponent fields of the largest magnitudes in the two matrices, and among the biases.
+struct alignas(16) WeightExponents {
+  int matrix[kForwardOperands] = {};
+  int bias = 0;
 };
 
 struct TiledSegment {
@@ -110,13 +122,17 @@ struct TiledSegment {
   float* carried = nullptr;      // [state, batch, padded units]
   unsigned* finished = nullptr;  // [row tile, kCounterPitch]: the tiles that have been stored
   StepSpan* spans = nullptr;     // [row tile], if the steps have flags
-  unsigned* ranges = nullptr;    // [operand, step, range_pitch], in the int8 form
+  unsigned* ranges = nullptr;    // [operand, step, range_pitch], in the int8 and scaled forms
+  // In the scaled form: [1 + blocks of the set-up]. The first has the largest of the others.
+  WeightExponents* exponents = nullptr;
 };
 
 // The segments of one launch have the same sizes.
 struct TiledLaunch {
   TiledSegment segment[kTiledSegments];
   int segments = 1;
+  bool only_measures =
+      false;                 // The scaled form sets up twice, first to find its weights' exponents.
   int* timed_out = nullptr;  // In the host's memory.
 };
 

@@ -14,7 +14,7 @@ template <class Config>
 struct CellTraits : Config {
   static constexpr cells::Declaration kCell = Config::Cell::declare();
   static constexpr RowLayout kRow =
-      gpu_row_layout(Config::kShape, sizeof(typename Config::Element));
+      gpu_row_layout(Config::kShape, sizeof(typename Config::Element), Config::kTiling.light_tape);
   static constexpr int kLastStage = kCell.last_stage();
   static constexpr int kGates = kCell.projected_gates();
   static constexpr int kProjectedWidth = Config::kShape.widths[kCell.projected_width()];

@@ -146,6 +146,8 @@ template <class Config, class Arguments>
 __forceinline__ void forward_stage(const Arguments& arguments) {
   using K = CellTraits<Config>;
   const Segment<K> segment(arguments, 0);
+  wait_for_previous_kernel();
+  let_next_kernel_start();
   if (sum_shares<K>(arguments.launch, segment.batch())) return;
   const StepThread<K> thread{arguments.launch, segment.batch()};
   const ForwardUnit<K> unit(segment, thread.place(), arguments.launch.step);
@@ -190,6 +192,8 @@ __forceinline__ void backward_stage(const Arguments& arguments) {
   using Unit = BackwardUnit<K>;
   constexpr int kStates = StepThread<K>::kStates;
   const Segment<K> segment(arguments, 0);
+  wait_for_previous_kernel();
+  let_next_kernel_start();
   if (sum_shares<K>(arguments.launch, segment.batch())) return;
   const StepThread<K> thread{arguments.launch, segment.batch()};
   const int step = arguments.launch.step;

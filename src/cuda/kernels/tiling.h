@@ -14,14 +14,18 @@ constexpr bool is_resident(Tier tier) { return tier <= Tier::grid; }
 
 // `half` is f16 or bf16 on the tensor cores; `tf32x3` splits f32 in two and takes three products.
 // `int8` rounds f16 operands to bytes, for weights that a model has frozen as such.
-enum class Arithmetic : int { fma, half, tf32, tf32x3, int8 };
+// `scaled` serves TF32 with f16, which has as many digits, by scaling each row into its range.
+enum class Arithmetic : int { fma, half, tf32, tf32x3, int8, scaled };
 
 // Operands move in vectors of 16 bytes. A slice is four vectors along a product's depth.
 constexpr int kVectorBytes = 16;
 
 constexpr int vector_values(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::half || arithmetic == Arithmetic::int8 ? 8 : 4;
+  return arithmetic == Arithmetic::half || arithmetic >= Arithmetic::int8 ? 8 : 4;
 }
+
+// Whether each row of an operand travels with a word that says how large it is.
+constexpr bool has_ranges(Arithmetic arithmetic) { return arithmetic >= Arithmetic::int8; }
 
 constexpr int smaller(int a, int b) { return a < b ? a : b; }
 constexpr int larger(int a, int b) { return a < b ? b : a; }
@@ -71,6 +75,7 @@ struct Tiling {
   int input = 0;        // The widest input whose projection is folded in, or 0.
   int input_slots = 0;  // Steps of that input that shared memory holds.
   int segments = 1;     // In a launch, at most.
+  bool light_tape = false;
   ProductTiling product[kProducts] = {};
   TeamTiling team = {};
 };

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "cuda/backend.h"
+#include "cuda/plan/tiled_tier.h"
 #include "cuda/plan/tuning_file.h"
 
 namespace rondo::cuda {
@@ -22,7 +23,10 @@ std::string problem_text(const Task& task, const Gpu& gpu, const GpuLimits& limi
       task.first_input, task.projected_width(), task.operand_width(0), task.layers, task.chains,
       task.batch, task.steps,
       task.input != task.first_input ? fmt::format(" widest={}", task.input) : "",
-      task.masked ? " masked" : "", task.int8_weights ? " int8" : "");
+      task.masked ? " masked" : "",
+      task.int8_weights ? " int8"
+      : task.light_tape ? " light"
+                        : "");
 }
 
 // Empty if the task was never tuned on this kind of card.
@@ -69,13 +73,18 @@ GpuLimits limits_for(const Gpu* gpu, const PlanChoice& choice) {
 
 Task task_on(const Gpu* gpu, const PlanChoice& choice, Problem problem) {
   problem.tf32 = problem.tf32 && grants_tf32(limits_for(gpu, choice));
-  return task_of(problem);
+  Task task = task_of(problem);
+  // The card itself decides, since the two passes may be held to different limits.
+  const GpuLimits card = gpu != nullptr ? gpu->limits() : limits_for(gpu, choice);
+  task.light_tape = repays_light_tape(task, problem.is_ragged(), card);
+  return task;
 }
 
 Ranking rank(const Task& task, const Gpu* gpu, const PlanChoice& choice) {
   require_one_of("tier", choice.tier, {"block", "cluster", "grid", "tiled", "stepwise"},
                  "block, cluster, grid, tiled or stepwise");
-  require_one_of("form", choice.form, {"fma", "mma", "int8", "library"}, "fma, mma or int8");
+  require_one_of("form", choice.form, {"fma", "mma", "int8", "scaled", "library"},
+                 "fma, mma, int8 or scaled");
   if (choice.rank < 0) fail("plan: rank is {}; it must not be negative", choice.rank);
   const GpuLimits limits = limits_for(gpu, choice);
   const std::string tuned = tuned_name(task, gpu, limits);

@@ -10,7 +10,7 @@ namespace {
 
 // Every field is named, so the kernel's compiler checks that it means the same there.
 std::string tiling_text(const Tiling& t) {
-  constexpr const char* kArithmetics[] = {"fma", "half", "tf32", "tf32x3", "int8"};
+  constexpr const char* kArithmetics[] = {"fma", "half", "tf32", "tf32x3", "int8", "scaled"};
   std::string products;
   for (const ProductTiling& p : t.product) {
     products += fmt::format(
@@ -20,16 +20,17 @@ std::string tiling_text(const Tiling& t) {
   }
   return fmt::format(
       "{{.backward = {}, .tier = Tier::{}, .arithmetic = Arithmetic::{},\n"
-      "    .blocks = {}, .warps = {}, .tile = {}, .input = {}, .input_slots = {}, .segments = {},\n"
+      "    .blocks = {}, .warps = {}, .tile = {}, .input = {}, .input_slots = {}, .segments = {}, "
+      ".light_tape = {},\n"
       "    .product = {{{}}},\n"
       "    .team = {{.units = {}, .slabs = {}, .warpgroups = {}, .teams = {}, .slots = {}, "
       ".slot_panels = {}, .runs_ahead = {}, .kept_tiles = {}, .kept_states = {}, .hurries = {}, "
       ".holds_weights = {}, .warpgroup_mma = {}}}}}",
       t.backward, Candidate{t}.tier(), kArithmetics[static_cast<int>(t.arithmetic)], t.blocks,
-      t.warps, t.tile, t.input, t.input_slots, t.segments, products, t.team.units, t.team.slabs,
-      t.team.warpgroups, t.team.teams, t.team.slots, t.team.slot_panels, t.team.runs_ahead,
-      t.team.kept_tiles, t.team.kept_states, t.team.hurries, t.team.holds_weights,
-      t.team.warpgroup_mma);
+      t.warps, t.tile, t.input, t.input_slots, t.segments, t.light_tape, products, t.team.units,
+      t.team.slabs, t.team.warpgroups, t.team.teams, t.team.slots, t.team.slot_panels,
+      t.team.runs_ahead, t.team.kept_tiles, t.team.kept_states, t.team.hurries,
+      t.team.holds_weights, t.team.warpgroup_mma);
 }
 
 const char* pass_name(const Task& task) { return task.backward ? "backward" : "forward"; }

@@ -70,7 +70,10 @@ class StepLauncher {
     arguments_.launch.stage = stage;
     arguments_.launch.sums = view_of(products_[from].c);
     arguments_.launch.operand = view_of(products_[to].a);
-    setting_.gpu.launch(setting_.kernel({}), {.blocks = blocks, .threads = kStepThreads},
+    setting_.gpu.launch(setting_.kernel({}),
+                        {.blocks = blocks,
+                         .threads = kStepThreads,
+                         .starts_early = setting_.chosen->limits.architecture >= 90},
                         &arguments_, call_.stream);
   }
 

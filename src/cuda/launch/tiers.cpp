@@ -51,7 +51,7 @@ Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t colum
   return tensor_of(view, 1, rows, columns, call.device).select(0, 0);
 }
 
-void align_input(Call& call, ForwardSegment& segment) {
+void align_input(Call& call, Segment& segment) {
   const Tensor x = tensor_of(segment.x, segment.steps, segment.batch, segment.input, call.device);
   segment.x = view_of(aligned_rows(call, x));
 }

@@ -43,7 +43,7 @@ struct Setting {
 
 Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t columns);
 // A kernel that folds the projection in copies whole vectors of x, so some inputs need a copy.
-void align_input(Call& call, ForwardSegment& segment);
+void align_input(Call& call, Segment& segment);
 // Replaces the segment's input by its projection, which lies in the arena.
 void project_input(Call& call, const Setting& setting, ForwardSegment& segment);
 

@@ -32,7 +32,8 @@ class TiledRun {
   TiledRun(Call& call, const Setting& setting, const Segment& first)
       : call_(call),
         setting_(setting),
-        dtype_(setting.problem.dtype),
+        is_scaled_(setting.tiling().arithmetic == Arithmetic::scaled),
+        dtype_(is_scaled_ ? DType::f16 : setting.problem.dtype),
         steps_(first.steps),
         batch_(first.batch),
         tiling_(tiling_for_input(setting.tiling(), first.input)),
@@ -76,11 +77,17 @@ class TiledRun {
     scratch.finished = take<unsigned>(int64_t{ceil_div(batch_, kSlabRows)} * kCounterPitch);
     scratch.spans = take<StepSpan>(setting_.problem.masked ? ceil_div(batch_, kSlabRows) : 0);
     // The last tile's copy reaches past the batch.
-    scratch.ranges = take<unsigned>(kTiledOperands * rows_with_ranges() + geometry_.range_bytes);
+    scratch.ranges =
+        take<unsigned>(kForwardOperands * rows_with_ranges() + geometry_.range_bytes / 4);
+    scratch.exponents = take<WeightExponents>(is_scaled_ ? 1 + most_set_up_blocks() : 0);
+  }
+
+  int most_set_up_blocks() const {
+    return (has_ranges(tiling_.arithmetic) ? 12 : 4) * setting_.chosen->limits.multiprocessors;
   }
 
   int64_t rows_with_ranges() const {
-    return tiling_.arithmetic == Arithmetic::int8 ? int64_t{steps_} * range_pitch(batch_) : 0;
+    return has_ranges(tiling_.arithmetic) ? int64_t{steps_} * range_pitch(batch_) : 0;
   }
 
   // A single step multiplies the caller's state as it lies, unless it also writes there.
@@ -97,10 +104,15 @@ class TiledRun {
 
   bool reads_state_from_tape() const {
     const Task& task = setting_.chosen->task;
-    return multiplies_tape(setting_.row, task.element_bytes(), task.train, task.operand_masks);
+    return multiplies_tape(setting_.row, tiling_.arithmetic, task.train, task.operand_masks);
   }
 
-  void find_operands(ForwardSegment& segment, TiledSegment& scratch) {
+  View taped_state(const Segment& segment) const {
+    return offset(segment.tape, 0, 0, setting_.row.operand[0]);
+  }
+
+  View input_operand(Segment& segment) {
+    if (is_scaled_) return view_of(take_rows(call_, {steps_, batch_, segment.input}, dtype_));
     // The two directions of a layer read the same input, and so can share a copy of it.
     if (given_x_.data != nullptr && segment.x == reversed(given_x_, steps_)) {
       segment.x = reversed(aligned_x_, steps_);
@@ -109,30 +121,37 @@ class TiledRun {
       align_input(call_, segment);
       aligned_x_ = segment.x;
     }
-    scratch.operands[0] = segment.x;
+    return segment.x;
+  }
+
+  void find_operands(ForwardSegment& segment, TiledSegment& scratch) {
+    scratch.operands[kInputOperand] = input_operand(segment);
     if (reads_state_from_tape()) {
-      scratch.operands[1] = offset(segment.tape, 0, 0, setting_.row.operand[0]);
+      scratch.operands[kStateOperand] = taped_state(segment);
       return;
     }
     // Rows of whole panels keep every panel within one line of the cache.
-    const int64_t pitch = geometry_.operand[1].panels * int64_t{kPanelBytes} / size_of(dtype_);
+    const int64_t pitch =
+        geometry_.operand[kStateOperand].panels * int64_t{kPanelBytes} / size_of(dtype_);
     const Tensor turns = take_contiguous(call_, {std::min(steps_, 2), batch_, pitch}, dtype_);
-    scratch.operands[1] =
+    scratch.operands[kStateOperand] =
         multiplies_state_in_place(segment) ? segment.states_in[0] : view_of(turns);
   }
 
-  void find_operands(const BackwardSegment& segment, TiledSegment& scratch) const {
-    for (int i = 0; i < kTiledOperands; ++i) {
-      scratch.operands[i] = segment.gradients;
-      scratch.operands[i].data = static_cast<char*>(segment.gradients.data) +
-                                 geometry_.operand[i].column * size_of(dtype_);
+  void find_operands(BackwardSegment& segment, TiledSegment& scratch) {
+    if (tiling_.light_tape) {
+      scratch.operands[kInputOperand] = input_operand(segment);
+      scratch.operands[kStateOperand] = taped_state(segment);
+    }
+    for (int i = kGradientOperand; i < kTiledOperands; ++i) {
+      scratch.operands[i] = offset(segment.gradients, 0, 0, geometry_.operand[i].column);
     }
   }
 
   void map_operands(TiledSegment& scratch) const {
     for (int i = 0; i < kTiledOperands; ++i) {
       if (geometry_.operand[i].depth == 0) continue;
-      const bool takes_turns = !tiling_.backward && i == 1 && !reads_state_from_tape();
+      const bool takes_turns = !tiling_.backward && i == kStateOperand && !reads_state_from_tape();
       const int steps = takes_turns ? std::min(steps_, 2) : steps_;
       const View& view = scratch.operands[i];
       scratch.maps[i] = setting_.gpu.map_panels(view.step < 0 ? reversed(view, steps) : view,
@@ -148,21 +167,25 @@ class TiledRun {
     return setting_.kernel(variant, [&] { return tiled_source(task, tiling_, which, aligned); });
   }
 
-  void launch(const Arguments& arguments, bool aligned) const {
+  void launch(Arguments& arguments, bool aligned) const {
     const GpuLimits& limits = setting_.chosen->limits;
     const int count = arguments.launch.segments;
     const bool may_start_early = limits.architecture >= 90;
     const int64_t items = std::max(
         {int64_t{geometry_.column_tiles} * geometry_.weight_bytes / kVectorBytes,
          int64_t{batch_} * geometry_.width / geometry_.run, rows_with_ranges() * kRowLanes});
-    setting_.gpu.launch(kernel(TiledKernel::prepare, aligned),
-                        {.blocks = std::min<int64_t>(
-                             ceil_div(items, kPrepareThreads),
-                             (rows_with_ranges() > 0 ? 12 : 4) * limits.multiprocessors / count),
-                         .blocks_y = count,
-                         .threads = kPrepareThreads,
-                         .starts_early = may_start_early},
-                        &arguments, call_.stream);
+    const auto set_up = [&](bool only_measures) {
+      arguments.launch.only_measures = only_measures;
+      setting_.gpu.launch(kernel(TiledKernel::prepare, aligned),
+                          {.blocks = std::min<int64_t>(ceil_div(items, kPrepareThreads),
+                                                       most_set_up_blocks() / count),
+                           .blocks_y = count,
+                           .threads = kPrepareThreads,
+                           .starts_early = may_start_early},
+                          &arguments, call_.stream);
+    };
+    if (is_scaled_) set_up(true);
+    set_up(false);
     const bool tiles_wait = steps_ > 1 || tiling_.backward;
     setting_.gpu.launch(kernel(TiledKernel::steps, aligned),
                         {.blocks = tiled_blocks(tiling_, geometry_, limits, count, batch_),
@@ -176,7 +199,8 @@ class TiledRun {
 
   Call& call_;
   const Setting& setting_;
-  DType dtype_;
+  bool is_scaled_;
+  DType dtype_;  // Of the operands.
   int steps_;
   int batch_;
   Tiling tiling_;

@@ -181,9 +181,11 @@ double memory_clocks(const GpuLimits& limits, double bytes) {
 
 double unit_accesses(const Task& task, bool folded) {
   const cells::Declaration& cell = task.cell();
-  if (task.backward) return cell.taped_values() + 2 + cell.projected_gates();
-  return 1 + (folded ? 0 : cell.projected_gates()) +
-         (task.train ? cell.taped_values() + cell.stages.size : 0);
+  // A light tape has the later states, and its backward pass also reads the first one and x.
+  const int taped =
+      task.light_tape ? cell.states.size + (task.backward ? 0 : -1) : cell.taped_values();
+  if (task.backward) return taped + 2 + cell.projected_gates();
+  return 1 + (folded ? 0 : cell.projected_gates()) + (task.train ? taped + cell.stages.size : 0);
 }
 
 Counts count_work(const Task& task, const GpuLimits& limits, const Placed& placed,

@@ -45,7 +45,7 @@ class Search {
       : task_(task), shape_(task.shape()), limits_(limits), tuned_(tuned) {}
 
   std::vector<Option> run(bool wants_only_best) {
-    if (shape_.widest() > kWidestResident) return {};
+    if (shape_.widest() > kWidestResident || task_.light_tape) return {};
     list_outlines();
     if (wants_only_best && shape_.widest() >= kNarrowestToGlance) drop_hopeless_outlines();
     for (const Outline& outline : outlines_) try_warps(outline, kWarps);
@@ -246,6 +246,7 @@ std::string Candidate::tier() const {
 std::string Candidate::form() const {
   if (tiling.tier == Tier::stepwise) return "library";
   if (tiling.arithmetic == Arithmetic::int8) return "int8";
+  if (tiling.arithmetic == Arithmetic::scaled) return "scaled";
   return tiling.arithmetic == Arithmetic::fma ? "fma" : "mma";
 }
 
@@ -287,7 +288,8 @@ std::vector<Candidate> rank_options(std::vector<Option> options, const Task& tas
   std::ranges::for_each(tiled_tilings(task, limits), offer);
   // A thread of the backward stage adds several sequences' bias gradients before it stores them.
   const bool wide = static_cast<int64_t>(task.batch) * task.projected_width() >= (1 << 18);
-  offer({.backward = task.backward, .tier = Tier::stepwise, .tile = wide ? kStepItems : 1});
+  if (!task.light_tape)
+    offer({.backward = task.backward, .tier = Tier::stepwise, .tile = wide ? kStepItems : 1});
   std::vector<const Option*> order;
   for (const Option& option : options) order.push_back(&option);
   std::ranges::stable_sort(order, {}, &Option::predicted_us);

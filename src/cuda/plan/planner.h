@@ -25,6 +25,7 @@ struct Task {
   bool masked = false;
   bool operand_masks = false;
   bool more_outputs = false;
+  bool light_tape = false;    // Only the tiled tier writes and reads one.
   bool int8_weights = false;  // A model has rounded them, and its f16 calls may multiply bytes.
 
   auto operator<=>(const Task&) const = default;
@@ -54,8 +55,8 @@ struct Candidate {
 };
 
 // Best first. Of tilings that differ only within a block it keeps the best two; of those far behind
-// the best, only one of each tier and form. The stepwise one is always there, and so is the one
-// named `tuned` if the card can run it, however the model ranks it.
+// the best, only one of each tier and form. The stepwise one is always there but for a light tape,
+// and so is the one named `tuned` if the card can run it, however the model ranks it.
 std::vector<Candidate> ranked_candidates(const Task& task, const GpuLimits& limits,
                                          std::string_view tuned = {});
 

@@ -12,42 +12,47 @@ namespace {
 
 // These give the model its shape. They were fitted to about 700 plans on an H100, and the terms in
 // cost_model.h scale what follows from them. Times are in clocks.
-constexpr double kSlotClocks = 54;           // To wait for a slot and release it.
-constexpr double kInstructionClocks = 7.2;   // To issue a tensor instruction.
-constexpr double kTurnClocks = 150;          // To hand the tensor cores to the next team.
-constexpr double kLandedBytesPerClock = 65;  // Into one block.
-constexpr double kCopyLatency = 580;
+constexpr double kSlotClocks = 50;           // To wait for a slot and release it.
+constexpr double kInstructionClocks = 6.4;   // To issue a tensor instruction.
+constexpr double kTurnClocks = 250;          // To hand the tensor cores to the next team.
+constexpr double kLandedBytesPerClock = 64;  // Into one block.
+constexpr double kCopyLatency = 400;
 // From a tile's last store to the next one's first panel.
-constexpr double kExchangeLatency = 2600;
-constexpr double kHurriedExchangeLatency = 2500;
+constexpr double kExchangeLatency = 3200;
+constexpr double kHurriedExchangeLatency = 3000;
 constexpr double kClusterExchangeFactor = 1.1;
-constexpr double kCellStartClocks = 170;
-constexpr double kCacheBytesPerClock = 38;  // From L2, for each multiprocessor.
-constexpr double kMemoryFactor = 0.98;      // Many short rows reach less than the peak.
+constexpr double kTeamIdleClocks = 200;  // Between two tiles of one team.
+constexpr double kCellStartClocks = 110;
+constexpr double kCacheBytesPerClock = 40;  // From L2, for each multiprocessor.
+constexpr double kMemoryFactor = 1;         // Many short rows reach less than the peak.
 constexpr double kBackwardMemoryFactor = 0.97;
 // Rows that end within a pair of sectors, or even within a vector, take more accesses.
 constexpr double kSplitSectorsFactor = 1.1;
-constexpr double kSplitVectorFactor = 1.4;
+constexpr double kSplitVectorFactor = 1.3;
 // What L2 is charged for a byte that streams through it, and for a state that waits in it.
-constexpr double kStreamedShare = 0.35;
+constexpr double kStreamedShare = 0.43;
 constexpr double kCarriedBytes = 17;
 // What the way from one step to the next takes of its product, and of each other team's cell.
-constexpr double kAwaitedShare = 0.69;
-constexpr double kRivalShare = 0.58;
+constexpr double kAwaitedShare = 0.59;
+constexpr double kRivalShare = 0.39;
 // Blocks with fewer tiles in one round start on the next. This much of their idle time remains.
-constexpr double kUnevenShare = 0.14;
+constexpr double kUnevenShare = 0.078;
 // For one unit of one sequence in inference, training and backward: when other teams keep the
 // multiprocessor busy, and when one warpgroup works alone.
-constexpr double kUnitClocks[] = {0.63, 0.79, 1.2};
-constexpr double kLoneUnitClocks[] = {0.74, 0.87, 1.3};
+constexpr double kUnitClocks[] = {0.42, 0.53, 1.2};
+constexpr double kLoneUnitClocks[] = {0.62, 0.74, 1.2};
 // Runs shorter than a vector take more instructions, and use only part of each cache line.
-constexpr double kNarrowRunFactor = 1.7;
-constexpr double kWideBackwardFactor = 2.5;  // Its runs of f32 are half as many units.
+constexpr double kNarrowRunFactor = 1.8;
+constexpr double kWideBackwardFactor = 2.4;  // Its runs of f32 are half as many units.
 // The int8 form rounds each slice of an operand, puts the input's sums aside between its two
 // products, and scales both before the cell.
 constexpr double kRoundingClocks = 60;  // A warpgroup alone also reaches only half the tensor rate.
 constexpr double kKeepingClocks = 500;
 constexpr double kScalingFactor = 1.4;
+// The scaled form stops between its two products too, and scales their sums.
+constexpr double kHandOverClocks = 430;
+constexpr double kScaledInputFactor = 2.3;
+constexpr double kUnscalingFactor = 2.1;
 // The higher it is, the more perfectly different kinds of work overlap.
 constexpr double kOverlap = 4;
 
@@ -96,17 +101,30 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                   Counts& counts) {
   const TeamTiling& team = tiling.team;
   const TiledGeometry g = tiled_geometry(task.shape(), tiling);
-  const OperandCost first = cost_of(g.operand[0], task, limits, tiling, g);
-  const OperandCost second = cost_of(g.operand[1], task, limits, tiling, g);
+  OperandCost all;
+  double operands = 0;
+  for (const TiledOperand& operand : g.operand) {
+    const OperandCost cost = cost_of(operand, task, limits, tiling, g);
+    all = {all.product + cost.product, all.load + cost.load,
+           all.fetched_bytes + cost.fetched_bytes};
+    operands += cost.time();
+  }
   const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
-  const double multiply =
-      kTurnClocks + (is_int8 ? kKeepingClocks : 0) + first.time() + second.time();
+  const bool is_scaled = tiling.arithmetic == Arithmetic::scaled;
+  const double multiply = kTurnClocks +
+                          (is_int8     ? kKeepingClocks
+                           : is_scaled ? kHandOverClocks
+                                       : 0) +
+                          operands;
   const int pass = task.backward ? 2 : task.train ? 1 : 0;
   const bool is_narrow = g.run * task.element_bytes() < kVectorBytes;
   const double units = g.rows * team.units * (is_narrow && pass > 0 ? kNarrowRunFactor : 1) *
                        (task.backward && task.element_bytes() == 4 ? kWideBackwardFactor : 1) *
-                       (is_int8 ? kScalingFactor : 1);
-  const double cell = units * kUnitClocks[pass];
+                       (is_int8     ? kScalingFactor
+                        : is_scaled ? kUnscalingFactor
+                                    : 1);
+  const double cell =
+      units * (kUnitClocks[pass] + (task.backward && task.light_tape ? kUnitClocks[0] / 2 : 0));
   const double cell_alone =
       kCellStartClocks + std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
 
@@ -114,7 +132,9 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double share = tiles / tiled_blocks(tiling, g, limits, task.chains, task.batch);
   const double turns = share + (std::ceil(share) - share) *
                                    (task.steps > 1 && team.kept_tiles == 0 ? kUnevenShare : 1);
-  const double awaited = task.backward || team.teams < share ? multiply : second.time();
+  const double awaited = task.backward || team.teams < share
+                             ? multiply
+                             : cost_of(g.operand[kStateOperand], task, limits, tiling, g).time();
   const double rivals = std::min<double>(turns, team.teams) - 1;
   const double chain =
       (task.steps > 1 ? (team.hurries ? kHurriedExchangeLatency : kExchangeLatency) *
@@ -125,8 +145,7 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double sequences = 1. * task.batch * task.chains;
   const double streamed = sequences * g.width * unit_accesses(task, true) * task.element_bytes();
   const double through_l2 =
-      tiles * (first.fetched_bytes + second.fetched_bytes) +
-      kStreamedShare * streamed * (is_narrow ? kNarrowRunFactor : 1) +
+      tiles * all.fetched_bytes + kStreamedShare * streamed * (is_narrow ? kNarrowRunFactor : 1) +
       sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
   // Weights that L2 cannot keep come from memory in every round.
   const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
@@ -136,12 +155,11 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
                             : row_bytes % 64 != 0         ? kSplitSectorsFactor
                                                           : 1;
-  const double inputs = sequences * tiling.input * task.element_bytes();
+  const double inputs = sequences * tiling.input * kVectorBytes / vector_values(tiling.arithmetic);
   const std::initializer_list<Bound> bounds{
-      {first.load + second.load > first.product + second.product ? &Counts::tiled_loads
-                                                                 : &Counts::tiled_products,
-       turns * multiply},
-      {&Counts::tiled_cells, turns * std::max(cell, (multiply + cell_alone) / team.teams)},
+      {all.load > all.product ? &Counts::tiled_loads : &Counts::tiled_products, turns * multiply},
+      {&Counts::tiled_cells,
+       turns * std::max(cell, (multiply + cell_alone + kTeamIdleClocks) / team.teams)},
       {&Counts::tiled_waits, chain},
       {&Counts::tiled_cache, through_l2 / (kCacheBytesPerClock * limits.multiprocessors)},
       {&Counts::tiled_memory,
@@ -155,11 +173,13 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
     counts.*bound.term +=
         rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;
   }
-  counts.tiled_launches += layers;
+  counts.tiled_launches += layers * (is_scaled ? 1.4 : 1);
   // To find its scales, the int8 form reads all inputs once more, and the weights and the first
-  // states value by value.
+  // states value by value. The scaled form converts all of those.
   const double set_up =
-      is_int8 ? task.steps * inputs + 12 * weights + 8 * sequences * g.width : 2 * weights;
+      is_int8     ? task.steps * inputs + 12 * weights + 8 * sequences * g.width
+      : is_scaled ? kScaledInputFactor * task.steps * inputs + 5 * weights + 6 * sequences * g.width
+                  : 2 * weights;
   counts.tiled_set_up += layers * memory_clocks(limits, set_up);
 }
 

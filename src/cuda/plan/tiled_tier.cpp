@@ -30,10 +30,12 @@ int registers_needed(const Task& task, const Tiling& tiling, const TiledGeometry
   const int carried = carried_states(task);
   const int extras = (task.masked ? 14 : 0) + (task.operand_masks ? g.run : 0) +
                      (team.warpgroup_mma ? 0 : 16 + 6 * task.element_bytes()) +
-                     cell.inputs.size * g.run;
+                     cell.inputs.size * g.run +
+                     (tiling.arithmetic == Arithmetic::scaled ? 14 + 10 * team.slabs : 0);
   const int words = g.run * task.element_bytes() / 4;
   if (task.backward) {
-    const int fetched = (team.kept_tiles > 0 ? 0 : carried * g.run) + (cell.saved.size + 1) * words;
+    const int fetched = (team.kept_tiles > 0 ? 0 : carried * g.run) +
+                        ((task.light_tape ? cell.states.size : cell.saved.size) + 1) * words;
     const int later = team.runs_ahead < 2 * team.slabs * g.runs ? 1 : 0;
     return g.sums + (later + team.runs_ahead) * fetched + cell.states.size * g.run +
            cell.gradients.size * (g.run + words + g.runs) + 40 + 14 * (team.slabs - 1) +
@@ -43,7 +45,9 @@ int registers_needed(const Task& task, const Tiling& tiling, const TiledGeometry
     const int products = g.operand[0].gates * per_bank / 2 + g.operand[1].gates * per_bank;
     return std::max(products, g.sums) + carried * per_bank + 44 + extras;
   }
-  const int recorded = 1 + (task.train ? cell.taped_values() : 0);
+  const int recorded = 1 + (task.light_tape ? cell.states.size - 1
+                            : task.train    ? cell.taped_values()
+                                            : 0);
   const int waiting = team.hurries ? recorded * words * per_bank / g.run : 0;
   return std::max(g.sums + carried * per_bank, waiting > 0 ? waiting + 2 * per_bank : 0) + 28 +
          2 * g.runs + (task.train ? cell.saved.size * g.run / 2 : 0) + extras;
@@ -57,7 +61,7 @@ int64_t count_tiles(const TiledGeometry& g, int segments, int64_t batch) {
 bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   TeamTiling& team = tiling.team;
   const TiledGeometry g = tiled_geometry(task.shape(), tiling);
-  const int gates = std::max(g.operand[0].gates, g.operand[1].gates);
+  const int gates = std::ranges::max(g.operand, {}, &TiledOperand::gates).gates;
   const int padding = g.padded_units - g.width;
   if (gates * team.units > kWidestInstruction || g.rows > kMostRows) return false;
   if (team.units > kUnits[0] && 2 * padding >= g.padded_units) return false;
@@ -76,7 +80,8 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   if (!fits_registers()) return false;
   if (task.backward) team.runs_ahead = 2 * team.slabs * g.runs;
   while (!fits_registers()) --team.runs_ahead;
-  if (team.slot_panels > std::max(g.operand[0].panels, g.operand[1].panels)) return false;
+  if (team.slot_panels > std::ranges::max(g.operand, {}, &TiledOperand::panels).panels)
+    return false;
   // A slot has whole panels of weights. One that keeps the tensor cores busy for long gains nothing
   // from growing.
   const int weight_panels = g.slot_slices / kPanelSlices;
@@ -86,6 +91,8 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   const int slot_bytes = g.slot_bytes + g.range_bytes;
   team.slots = std::min(kMaxSlots, (limits.shared_bytes - taken) / slot_bytes);
   if (task.backward && !team.hurries) {
+    if (team.holds_weights && team.slot_panels > 1 && 4 * slot_bytes > kLeastRingBytes)
+      return false;
     const int modest = (limits.shared_bytes - kCacheForLoads - taken) / slot_bytes;
     team.slots = std::min(team.slots, std::max({modest, kLeastRingBytes / slot_bytes, 4}));
   }
@@ -137,6 +144,23 @@ void try_teams(Tiling tiling, const Task& task, const GpuLimits& limits,
 
 }  // namespace
 
+bool repays_light_tape(const Task& task, bool is_ragged, const GpuLimits& card) {
+  // The products grow with the depth, and the saving does not. On an H100, a training step gains
+  // 21% at a depth of 128, and 3 to 10% from 176 to 256.
+  constexpr int kDeepestLight = 288;
+  const cells::Declaration& cell = task.cell();
+  const int width = task.stage_width(0);
+  // With fewer than three tiles a block, a step waits for its exchange rather than for memory.
+  const bool fills_card = int64_t{task.batch} * task.chains * width >=
+                          int64_t{3} * kSlabRows * 32 * card.multiprocessors;
+  // A user's cell may have thresholds, which rounded states could cross.
+  const bool suits_cell = cell.states[0].is_squashed && suits_tiled_tier(cell) &&
+                          cell.taped_values() > cell.states.size + 1;
+  return card.has_wgmma && task.train && task.element_bytes() == 2 && !is_ragged &&
+         !task.operand_masks && suits_cell && fills_card && task.steps > 1 && width % 32 == 0 &&
+         task.input + width <= kDeepestLight;
+}
+
 int carried_states(const Task& task) {
   return static_cast<int>(std::ranges::count_if(task.cell().states, [&](const cells::State& state) {
     return carries_state(state, task.backward, task.masked, task.operand_masks);
@@ -144,7 +168,7 @@ int carried_states(const Task& task) {
 }
 
 std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
-  if (limits.architecture < 80 || task.precision == Precision::f32 ||
+  if ((limits.architecture < 80 && !task.light_tape) || task.precision == Precision::f32 ||
       !suits_tiled_tier(task.cell()) || task.chains > kTiledSegments ||
       task.chains * view_slots(task.cell()).count > kTiledViews ||
       task.input + int64_t{task.cell().gradients.size} * task.shape().widest() > kDeepest) {
@@ -154,19 +178,25 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
       .backward = task.backward,
       .tier = Tier::tiled,
       .arithmetic = task.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::half,
-      .input = task.backward ? 0 : task.input,
-      .segments = task.chains};
+      .input = task.backward && !task.light_tape ? 0 : task.input,
+      .segments = task.chains,
+      .light_tape = task.light_tape};
   std::vector<Tiling> found;
   try_teams(tiling, task, limits, found);
   if (task.int8_weights && std::max(task.input, task.shape().widest()) <= kDeepestInt8) {
     tiling.arithmetic = Arithmetic::int8;
     try_teams(tiling, task, limits, found);
   }
+  if (task.precision == Precision::tf32 && !task.backward && !task.operand_masks &&
+      task.cell().states[0].is_squashed) {
+    tiling.arithmetic = Arithmetic::scaled;
+    try_teams(tiling, task, limits, found);
+  }
   return found;
 }
 
 Tiling tiling_for_input(Tiling tiling, int64_t input) {
-  if (!tiling.backward) tiling.input = static_cast<int>(input);
+  if (tiling.input > 0) tiling.input = static_cast<int>(input);
   return tiling;
 }
 

@@ -6,6 +6,10 @@
 
 namespace rondo::cuda {
 
+// Whether to tape only the states, and to recompute the gates in backward. It reads no part of
+// `task` in which the two passes of a call can differ.
+bool repays_light_tape(const Task& task, bool is_ragged, const GpuLimits& card);
+
 // The states that pass from the tile of one step to that of the next.
 int carried_states(const Task& task);
 

@@ -1,5 +1,6 @@
 // A thread's part of one tile in the backward pass. The product of the last step's gradients
-// completes the first state's gradient, from which the cell differentiates this step.
+// completes the first state's gradient, from which the cell differentiates this step. With a light
+// tape, the step's own products come first, and the cell runs forward again for its saved values.
 #pragma once
 
 #include "cuda/kernels/tiled/cell_values.cuh"
@@ -12,6 +13,7 @@ template <class K>
 class BackwardTile : CellValues<K> {
   using Base = CellValues<K>;
   using Base::kRun;
+  using Base::kTaped;
   using Base::place_;
   using Base::segment_;
   using typename Base::Run;
@@ -41,13 +43,23 @@ class BackwardTile : CellValues<K> {
     };
     if constexpr (!K::kTeam.hurries) fetch_first_tape();
     product.wait_for_turn();
-    if (step_ > span_.first) {
-      product.template add<0>(sums_, fetch_first);
-      if constexpr (K::kGeometry.operand[1].depth > 0) product.template add<1>(sums_);
-      product.pass_turn();
-      product.finish(sums_);
-    } else {
-      product.pass_turn();
+    const bool is_first = step_ == span_.first;
+    product.start(sums_);
+    if constexpr (K::kLightTape) {
+      if (has_step()) {
+        product.template add<kInputOperand>(sums_);
+        product.template add<kStateOperand>(sums_);
+      }
+    }
+    if (!is_first) {
+      product.template add<kGradientOperand>(sums_, fetch_first);
+      if constexpr (K::kGeometry.operand[kGradientOperand + 1].depth > 0) {
+        product.template add<kGradientOperand + 1>(sums_);
+      }
+    }
+    product.pass_turn();
+    product.finish(sums_);
+    if (is_first) {
       take_given_states();
       fetch_first();
     }
@@ -87,13 +99,14 @@ class BackwardTile : CellValues<K> {
   static constexpr cells::Declaration kCell = K::kCell;
   static constexpr int kRows = K::kThreadRows;
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
+  static constexpr int kBank = K::kGeometry.banks - 1;  // Of the first state's gradient.
   static constexpr int kAhead = K::kTeam.runs_ahead;
 
   using States = RawRun<K, float>[K::kStates];
 
   struct Fetched {
     States dstate;
-    RawRun<K, Element> saved[larger(kCell.saved.size, 1)];
+    RawRun<K, Element> taped[larger(kTaped, 1)];
     RawRun<K, Element> doutput;
   };
 
@@ -106,19 +119,20 @@ class BackwardTile : CellValues<K> {
   }
 
   __forceinline__ void start() {
+    Base::start_from_biases(sums_);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       flags_[row] = Base::flags(step_, row);
       last_flags_[row] = Base::flags(step_ - 1, row);
       if constexpr (K::kTeam.hurries || kAhead < K::kRuns * kRows) {
         doutput().warm(row);
-        for_each_index<kCell.saved.size>([&]<int kI>() {
-          constexpr int kAt = K::kRow.saved[kI];
+        for_each_index<kTaped>([&]<int kI>() {
+          constexpr int kAt = Base::taped_at(kI);
           tape().warm(row, kAt);
         });
       }
 #pragma unroll
-      for (int i = 0; i < K::kRuns * kRun; ++i) sums_.at(0, row, i / kRun, i % kRun) = 0;
+      for (int i = 0; i < K::kRuns * kRun; ++i) sums_.at(kBank, row, i / kRun, i % kRun) = 0;
     }
   }
 
@@ -132,7 +146,7 @@ class BackwardTile : CellValues<K> {
           Base::template carried<kI>().store(given, row, run);
         } else if constexpr (kI == 0) {
 #pragma unroll
-          for (int unit = 0; unit < kRun; ++unit) sums_.at(0, row, run, unit) = given[unit];
+          for (int unit = 0; unit < kRun; ++unit) sums_.at(kBank, row, run, unit) = given[unit];
         }
       });
     });
@@ -145,9 +159,10 @@ class BackwardTile : CellValues<K> {
   }
 
   __forceinline__ void fetch_tape(Fetched& fetched, int row, int run) const {
-    for_each_index<kCell.saved.size>([&]<int kI>() {
-      constexpr int kAt = K::kRow.saved[kI];
-      fetched.saved[kI] = tape().load(row, run, kAt);
+    for_each_index<kTaped>([&]<int kI>() {
+      constexpr int kAt = Base::taped_at(kI);
+      if constexpr (!K::kLightTape || kCell.states[kI].is_read)
+        fetched.taped[kI] = tape().load(row, run, kAt);
     });
     fetched.doutput = doutput().load(row, run);
   }
@@ -156,7 +171,7 @@ class BackwardTile : CellValues<K> {
   __forceinline__ void absorb(Run (&dstate)[K::kStates], const States& fetched, int row, int run) {
     Run product;
 #pragma unroll
-    for (int unit = 0; unit < kRun; ++unit) product[unit] = sums_.at(0, row, run, unit);
+    for (int unit = 0; unit < kRun; ++unit) product[unit] = sums_.at(kBank, row, run, unit);
     Base::apply_mask(product, row, run);
     for_each_index<K::kStates>([&]<int kI>() {
       constexpr bool kCarried = K::carries(kI);
@@ -180,6 +195,22 @@ class BackwardTile : CellValues<K> {
     });
   }
 
+  __forceinline__ void recompute(cells::UnitGradient<float>& cell, const Fetched& fetched,
+                                 const typename Base::Inputs& inputs, int row, int run, int unit) {
+    cells::Unit<float> again;
+    Base::fill(again, inputs, run, unit);
+    for_each_index<K::kStates>([&]<int kI>() {
+      constexpr bool kIsRead = kCell.states[kI].is_read;
+      again.state[kI] = kIsRead ? fetched.taped[kI][unit] : 0;
+    });
+    const float operand = again.state[0];
+    Base::run_forward(again, [&]<int kI>() { return sums_.at(kI, row, run, unit); });
+    for_each_index<kCell.saved.size>([&]<int kI>() {
+      constexpr bool kIsOperand = kCell.saved[kI].is_operand;
+      cell.saved[kI] = kIsOperand ? operand : again.saved[kI];
+    });
+  }
+
   __forceinline__ void differentiate(const Fetched& fetched, typename Totals<K>::Shares& shares,
                                      int row, int run) {
     const auto inputs = Base::read_inputs(step_, row, run);
@@ -196,7 +227,11 @@ class BackwardTile : CellValues<K> {
     for (int unit = 0; unit < kRun; ++unit) {
       cells::UnitGradient<float> cell;
       Base::fill(cell, inputs, run, unit);
-      for_each_index<kCell.saved.size>([&]<int kI>() { cell.saved[kI] = fetched.saved[kI][unit]; });
+      if constexpr (K::kLightTape) {
+        recompute(cell, fetched, inputs, row, run, unit);
+      } else {
+        for_each_index<kTaped>([&]<int kI>() { cell.saved[kI] = fetched.taped[kI][unit]; });
+      }
       for_each_index<K::kStates>([&]<int kI>() { cell.dstate[kI] = dstate[kI][unit]; });
       cell.doutput[0] = fetched.doutput[unit];
       for_each_index<kCell.outputs.size, 1>([&]<int kI>() {

@@ -1,7 +1,7 @@
-// What a cell reads in both passes of the tiled tier: flags, constants, inputs and the mask.
+// What a cell reads in both passes of the tiled tier: flags, constants, sums, inputs and the mask.
 #pragma once
 
-#include "cuda/kernels/tiled/rounding.cuh"
+#include "cuda/kernels/tiled/product.cuh"
 #include "cuda/kernels/tiled/runs.cuh"
 
 namespace rondo::cuda {
@@ -18,7 +18,17 @@ class CellValues {
  public:
   static constexpr int kRun = K::kRun;
   static constexpr int kPaddedUnits = K::kGeometry.padded_units;
+  static constexpr int kShared = K::kGeometry.shared_banks;
   using Run = float[kRun];
+
+  using ForwardMath = typename Choose<K::kInt8 || kSame<typename K::Element, Bf16>, RoughMath,
+                                      Math<K::kExact>>::Type;
+
+  // What a row of the tape has: the saved values, or on a light tape the states.
+  static constexpr int kTaped = K::kLightTape ? K::kStates : K::kCell.saved.size;
+  static constexpr int taped_at(int index) {
+    return K::kLightTape ? K::kRow.state[index] : K::kRow.saved[index];
+  }
 
   struct Inputs {
     Run values[larger(K::kCell.inputs.size, 1)];
@@ -64,6 +74,45 @@ class CellValues {
       values[unit + 2] = four.z;
       values[unit + 3] = four.w;
     }
+  }
+
+  template <int kBank>
+  __forceinline__ void read_bias(Run& bias, int run) const {
+    constexpr int kBias = kBank < K::kGates
+                              ? K::kCell.bias_of(kBank)
+                              : K::kCell.received_bias(0, kBank - K::kGates + kShared);
+    if constexpr (kBias != cells::kNone) read_constant(bias, kBias, run);
+  }
+
+  template <int kBank>
+  __forceinline__ void start_from_bias(Sums<K>& sums, int run) const {
+    Run bias = {};
+    read_bias<kBank>(bias, run);
+#pragma unroll
+    for (int i = 0; i < K::kThreadRows * kRun; ++i) {
+      sums.at(kBank, i / kRun, run, i % kRun) = bias[i % kRun];
+    }
+  }
+
+  __forceinline__ void start_from_biases(Sums<K>& sums) const {
+    for_each_index<K::kGeometry.banks - (K::kBackward ? 1 : 0)>([&]<int kBank>() {
+#pragma unroll
+      for (int run = 0; run < K::kRuns; ++run) start_from_bias<kBank>(sums, run);
+    });
+  }
+
+  // Runs a unit's step on the sums that `sum_of<kBank>()` gives.
+  template <class SumOf>
+  static __forceinline__ void run_forward(cells::Unit<float>& cell, const SumOf& sum_of) {
+    for_each_index<K::kGates>(
+        [&]<int kI>() { cell.projected[kI] = sum_of.template operator()<kI>(); });
+    for_each_index<K::kCell.stages[0].received.size>([&]<int kI>() {
+      // Adding minus zero changes no value, so the compiler leaves a shared gate's sum out.
+      cell.received[kI] = -0.F;
+      if constexpr (kI >= kShared)
+        cell.received[kI] = sum_of.template operator()<K::kGates + kI - kShared>();
+    });
+    K::Cell::template forward<ForwardMath, 0>(cell);
   }
 
   __forceinline__ Inputs read_inputs(int step, int row, int run) const {
@@ -113,24 +162,27 @@ class CellValues {
     }
   }
 
-  // Hands the first state to a step: to its product, and in training to its row of the tape.
-  __forceinline__ void feed(int step, const Run& state, StepFlags<K> flags, int row,
-                            int run) const {
-    using Element = typename K::Element;
+  // Hands the first state to a step's product, unless that reads the tape.
+  __forceinline__ void feed(int step, const Run& state, StepFlags<K> flags, int row, int run,
+                            float scale = 1) const {
+    if constexpr (K::kMultipliesTape) return;
     Run operand;
-    Run taped;
+#pragma unroll
+    for (int unit = 0; unit < kRun; ++unit) operand[unit] = flags.reset() ? 0 : state[unit] * scale;
+    apply_mask(operand, row, run);
+    Runs<K, typename K::Operand, Rows::given, Use::shared>(scratch_.operands[1], step % 2, place_,
+                                                           step < segment_.steps())
+        .store(operand, row, run);
+  }
+
+  __forceinline__ void tape_state(int step, const Run& state, StepFlags<K> flags, int row,
+                                  int run) const {
+    Run operand;
 #pragma unroll
     for (int unit = 0; unit < kRun; ++unit) {
-      operand[unit] = flags.reset() ? 0 : state[unit];
-      taped[unit] = flags.active() ? operand[unit] : 0;
+      operand[unit] = flags.active() && !flags.reset() ? state[unit] : 0;
     }
-    if constexpr (K::kTrain) tape_operand(step, taped, row, run);
-    if constexpr (!K::kMultipliesTape) {
-      apply_mask(operand, row, run);
-      Runs<K, Element, Rows::given, Use::shared>(scratch_.operands[1], step % 2, place_,
-                                                 step < segment_.steps())
-          .store(operand, row, run);
-    }
+    if constexpr (K::kTrain) tape_operand(step, operand, row, run);
   }
 
   __forceinline__ void tape_operand(int step, const Run& operand, int row, int run) const {

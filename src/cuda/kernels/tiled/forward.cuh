@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cuda/kernels/tiled/cell_values.cuh"
+#include "cuda/kernels/tiled/items.cuh"
 #include "cuda/kernels/tiled/product.cuh"
+#include "cuda/kernels/tiled/scaling.cuh"
 
 namespace rondo::cuda {
 
@@ -10,6 +12,8 @@ template <class K>
 class ForwardTile : CellValues<K> {
   using Base = CellValues<K>;
   using Base::kRun;
+  using Base::kShared;
+  using Base::kTaped;
   using Base::place_;
   using Base::segment_;
   using typename Base::Run;
@@ -25,6 +29,8 @@ class ForwardTile : CellValues<K> {
   __forceinline__ void run(Product<K>& product, const Announce& announce) {
     if constexpr (K::kInt8) {
       multiply_bytes(product);
+    } else if constexpr (K::kScaled) {
+      multiply_scaled(product);
     } else {
       multiply(product);
     }
@@ -37,7 +43,7 @@ class ForwardTile : CellValues<K> {
         records[row][run] = run_cell(row, run);
         if constexpr (!kRecordsLate) store(records[row][run], row, run);
       }
-      if constexpr (K::kInt8) widen_range(row);
+      if constexpr (K::kInt8 || K::kScaled) widen_range(row);
     }
     announce();
     if constexpr (kRecordsLate) {
@@ -57,61 +63,95 @@ class ForwardTile : CellValues<K> {
 
  private:
   static constexpr cells::Declaration kCell = K::kCell;
-  static constexpr int kShared = K::kGeometry.shared_banks;
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
   static constexpr bool kRecordsLate = K::kTeam.hurries;
-
-  using CellMath =
-      typename Choose<K::kInt8 || kSame<Element, Bf16>, RoughMath, Math<K::kExact>>::Type;
 
   struct Results {
     Run state[K::kStates];
     Run output[kOutputs];
-    Run saved[larger(kCell.saved.size, 1)];
+    Run taped[larger(kTaped, 1)];
   };
 
   // The results that no later step reads.
   struct Record {
     RawRun<K, Element> output;
-    RawRun<K, Element> saved[larger(kCell.saved.size, 1)];
+    RawRun<K, Element> taped[larger(kTaped, 1)];
   };
 
-  static constexpr int bias_of_bank(int bank) {
-    return bank < K::kGates ? kCell.bias_of(bank)
-                            : kCell.received_bias(0, bank - K::kGates + kShared);
+  // The operand reaches the tape a step earlier.
+  static constexpr bool is_recorded(int taped) {
+    return K::kTrain && (K::kLightTape ? taped > 0 : !kCell.saved[taped].is_operand);
   }
 
   __forceinline__ void multiply(Product<K>& product) {
-    for_each_index<K::kGeometry.banks>([&]<int kBank>() {
-#pragma unroll
-      for (int run = 0; run < K::kRuns; ++run) start_from_bias<kBank>(run);
-    });
+    Base::start_from_biases(sums_);
     product.wait_for_turn();
-    product.template add<0>(sums_);
-    product.template add<1>(sums_, [&] { fetch(); });
+    product.start(sums_);
+    product.template add<kInputOperand>(sums_);
+    product.template add<kStateOperand>(sums_, [&] { fetch(); });
     product.pass_turn();
     product.finish(sums_);
+  }
+
+  __forceinline__ void multiply_scaled(Product<K>& product) {
+    const WeightExponents weights = *Base::scratch_.exponents;
+    unsigned inputs[K::kThreadRows], states[K::kThreadRows];
+    sums_ = {};
+    product.wait_for_turn();
+    product.read_ranges(inputs);
+    product.start(sums_);
+    product.template add<kInputOperand>(sums_);
+    product.read_ranges(states);
+#pragma unroll
+    for (int row = 0; row < K::kThreadRows; ++row) {
+      scales_[row] = {{inputs[row]}, {states[row]}, weights};
+    }
+    product.finish(sums_);
+    for_each_run<K>([&](int row, int run) {
+#pragma unroll
+      for (int i = 0; i < kShared * kRun; ++i) {
+        float& sum = sums_.at(i / kRun, row, run, i % kRun);
+        sum = scales_[row].handed_over(sum);
+      }
+    });
+    product.start(sums_);
+    product.template add<kStateOperand>(sums_, [&] { fetch(); });
+    product.pass_turn();
+    product.finish(sums_);
+  }
+
+  template <int kBank>
+  __forceinline__ float sum_of(int row, int run, int unit) {
+    const float sum = sums_.at(kBank, row, run, unit);
+    if constexpr (!K::kScaled) return sum;
+    Run bias = {};
+    Base::template read_bias<kBank>(bias, run);
+    return scales_[row].template unscaled<kBank>(sum, bias[unit]);
+  }
+
+  __forceinline__ int next_exponent(int row) const {
+    return scales_[row].next_exponent(flags_[row].active());
   }
 
   // The two operands have different scales, so their sums meet only as floats.
   __forceinline__ void multiply_bytes(Product<K>& product) {
     product.wait_for_turn();
     IntegerSums<K> integers;
-    product.template start<0>(integers);
-    product.template add<0>(integers);
+    product.template start<kInputOperand>(integers);
+    product.template add<kInputOperand>(integers);
     product.finish(integers);
     const auto kept = integers.keep();
-    product.template start<1>(integers);
-    product.template add<1>(integers);
+    product.template start<kStateOperand>(integers);
+    product.template add<kStateOperand>(integers);
     product.pass_turn();
     product.finish(integers);
     fetch();
     for_each_index<K::kGeometry.banks>([&]<int kBank>() {
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) {
-        start_from_bias<kBank>(run);
-        add_scaled<0, kBank>(kept, run);
-        add_scaled<1, kBank>(integers, run);
+        Base::template start_from_bias<kBank>(sums_, run);
+        add_scaled<kInputOperand, kBank>(kept, run);
+        add_scaled<kStateOperand, kBank>(integers, run);
       }
     });
   }
@@ -133,24 +173,13 @@ class ForwardTile : CellValues<K> {
 
   // The four lanes that share a row tell the next step how large this part of its operand is.
   __forceinline__ void widen_range(int row) const {
-    float largest = largest_[row];
-    largest = larger_magnitude(largest, __shfl_xor_sync(~0U, largest, 1));
-    largest = larger_magnitude(largest, __shfl_xor_sync(~0U, largest, 2));
+    const bool is_reset = next_flags_[row].reset();
+    const float largest = across_row<4>(is_reset ? 0 : largest_[row], larger_magnitude);
+    const unsigned word = K::kInt8 ? Range::of(largest).word
+                                   : ScaledRange::of(exponent_of(largest), next_exponent(row)).word;
     unsigned* ranges = ranges_of(Base::scratch_, 1, step_ + 1, segment_.steps(), place_.batch);
-    raise_to(ranges + place_.sequence + Place<K>::sequences_to(row), Range::of(largest).word,
-             threadIdx.x % 4 == 0 && place_.has_row(row) && step_ + 1 < segment_.steps() &&
-                 !next_flags_[row].reset());
-  }
-
-  template <int kBank>
-  __forceinline__ void start_from_bias(int run) {
-    constexpr int kBias = bias_of_bank(kBank);
-    Run bias = {};
-    if constexpr (kBias != cells::kNone) Base::read_constant(bias, kBias, run);
-#pragma unroll
-    for (int i = 0; i < K::kThreadRows * kRun; ++i) {
-      sums_.at(kBank, i / kRun, run, i % kRun) = bias[i % kRun];
-    }
+    raise_to(ranges + place_.sequence + Place<K>::sequences_to(row), word,
+             threadIdx.x % 4 == 0 && place_.has_row(row) && step_ + 1 < segment_.steps());
   }
 
   __forceinline__ void fetch() {
@@ -199,38 +228,37 @@ class ForwardTile : CellValues<K> {
         if constexpr (K::carries(kI)) results.state[kI][unit] = states_[kI][row][run][unit];
         if (flags.reset()) results.state[kI][unit] = 0;
         cell.state[kI] = results.state[kI][unit];
-      });
-      for_each_index<K::kGates>(
-          [&]<int kI>() { cell.projected[kI] = sums_.at(kI, row, run, unit); });
-      // Adding minus zero changes no value, so the compiler leaves a shared gate's sum out.
-      for_each_index<kCell.stages[0].received.size>([&]<int kI>() {
-        cell.received[kI] =
-            kI < kShared ? -0.F : sums_.at(K::kGates + kI - kShared, row, run, unit);
+        if constexpr (K::kLightTape) results.taped[kI][unit] = cell.state[kI];
       });
 
-      K::Cell::template forward<CellMath, 0>(cell);
+      Base::run_forward(cell, [&]<int kBank>() { return sum_of<kBank>(row, run, unit); });
 
       for_each_index<K::kStates>([&]<int kI>() {
         if (flags.active()) results.state[kI][unit] = cell.state[kI];
       });
-      if (K::kInt8 && place_.has_unit(Place<K>::units_to(run) + unit)) {
-        largest_[row] = larger_magnitude(largest_[row], results.state[0][unit]);
+      if (place_.has_unit(Place<K>::units_to(run) + unit)) {
+        if (K::kInt8) largest_[row] = larger_magnitude(largest_[row], results.state[0][unit]);
+        for_each_index<K::kScaled ? K::kStates : 0>([&]<int kI>() {
+          largest_[row] = with_state(largest_[row], kI, results.state[kI][unit]);
+        });
       }
       for_each_index<kOutputs>(
           [&]<int kI>() { results.output[kI][unit] = flags.active() ? cell.output[kI] : 0; });
-      for_each_index<kCell.saved.size>([&]<int kI>() {
-        if constexpr (!kCell.saved[kI].is_operand) results.saved[kI][unit] = cell.saved[kI];
+      for_each_index<K::kLightTape ? 0 : kTaped>([&]<int kI>() {
+        if constexpr (is_recorded(kI)) results.taped[kI][unit] = cell.saved[kI];
       });
     }
     pass_on(results, row, run);
     Record record{RawRun<K, Element>::of(results.output[0])};
-    for_each_index<kCell.saved.size>(
-        [&]<int kI>() { record.saved[kI] = RawRun<K, Element>::of(results.saved[kI]); });
+    for_each_index<kTaped>(
+        [&]<int kI>() { record.taped[kI] = RawRun<K, Element>::of(results.taped[kI]); });
     return record;
   }
 
   __forceinline__ void pass_on(const Results& results, int row, int run) const {
-    Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run);
+    Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run,
+               K::kScaled ? scale_for(next_exponent(row)) : 1);
+    Base::tape_state(step_ + 1, results.state[0], next_flags_[row], row, run);
     for_each_index<kOutputs, 1>([&]<int kI>() {
       EitherRuns<K>(segment_.output(kI), step_, place_).store(results.output[kI], row, run);
     });
@@ -245,11 +273,11 @@ class ForwardTile : CellValues<K> {
 
   __forceinline__ void store(const Record& record, int row, int run) const {
     Runs<K, Element>(segment_.output(0), step_, place_).store(record.output, row, run);
-    for_each_index<K::kTrain ? kCell.saved.size : 0>([&]<int kI>() {
-      if constexpr (!kCell.saved[kI].is_operand) {
-        constexpr int kAt = K::kRow.saved[kI];
+    for_each_index<kTaped>([&]<int kI>() {
+      if constexpr (is_recorded(kI)) {
+        constexpr int kAt = Base::taped_at(kI);
         Runs<K, Element, Rows::tape>(segment_.tape(), step_, place_, flags_[row].active())
-            .store(record.saved[kI], row, run, kAt);
+            .store(record.taped[kI], row, run, kAt);
       }
     });
   }
@@ -257,7 +285,8 @@ class ForwardTile : CellValues<K> {
   int step_;
   StepSpan span_;
   Sums<K> sums_;
-  float largest_[K::kThreadRows] = {};  // Of the first state, in the int8 form.
+  float largest_[K::kThreadRows] = {};  // Of the new states, in the forms that have ranges.
+  RowScales<K> scales_[K::kThreadRows];
   StepFlags<K> flags_[K::kThreadRows];
   StepFlags<K> next_flags_[K::kThreadRows];
   typename EitherRuns<K>::Fetched states_[K::kStates][K::kThreadRows][K::kRuns];

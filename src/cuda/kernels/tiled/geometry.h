@@ -31,6 +31,9 @@ constexpr int kMostCopies = 16;
 constexpr int kDeepestInt8 = 8192;
 constexpr int kRowLanes = 8;  // That look through one row together.
 
+// The scaled form takes a whole warp for a long row.
+constexpr int row_lanes(int depth) { return depth > 128 ? 32 : kRowLanes; }
+
 // In words. The ranges of each step start on a vector.
 constexpr int range_pitch(int batch) { return round_up(batch, 4); }
 
@@ -51,7 +54,7 @@ constexpr bool suits_tiled_tier(const cells::Declaration& cell) {
   for (int i = shared_gates(cell); i < stage.received.size; ++i) {
     if (stage.received[i] < cell.projected_gates()) return false;
   }
-  return runs <= kTiledOperands && cell.input_matrix != cells::kNone &&
+  return runs <= kTiledOperands - kGradientOperand && cell.input_matrix != cells::kNone &&
          view_slots(cell).count <= kTiledViews;
 }
 
@@ -63,16 +66,20 @@ constexpr bool carries_state(const cells::State& state, bool backward, bool mask
 
 // A training step can multiply the first state where the tape has it, if its panels are whole lines
 // of the cache there.
-constexpr bool multiplies_tape(const RowLayout& row, int element_bytes, bool train,
+constexpr bool multiplies_tape(const RowLayout& row, Arithmetic arithmetic, bool train,
                                bool operand_masks) {
-  return train && !operand_masks && (row.tape | row.operand[0]) * element_bytes % kPanelBytes == 0;
+  const int element_bytes = kVectorBytes / vector_values(arithmetic);
+  return train && arithmetic != Arithmetic::scaled && !operand_masks &&
+         (row.tape | row.operand[0]) * element_bytes % kPanelBytes == 0;
 }
 
 struct TiledOperand {
   int depth = 0;
   int panels = 0;
+  int slots = 0;               // That one tile fills.
   int gates = 0;               // A panel of its weights has this many rows for each unit.
   int first_gate = 0;          // In the matrix.
+  int shared_gates = 0;        // They come first, here and among the banks.
   int own_bank = 0;            // Of its first gate that is not shared.
   int column = 0;              // In backward, where it starts in a row of gradients.
   int slices = 0;              // Tensor instructions along the depth.
@@ -92,14 +99,14 @@ struct TiledGeometry {
   int run = 0;   // Neighbouring units that a thread has.
   int runs = 0;  // That it has in each of its rows.
 
-  // A bank is one sum for each unit and sequence of the tile. The shared gates' come first.
+  // A bank is one sum for each unit and sequence of the tile. The shared gates' come first, and
+  // that of the first state's gradient comes last.
   int shared_banks = 0;
   int banks = 0;
   int sums = 0;  // For a thread.
   TiledOperand operand[kTiledOperands] = {};
   int slot_slices = 0;
   int constants = 0;     // The cell's, and then any scales of the weights.
-  int tile_slots = 0;    // That one tile fills.
   int weight_bytes = 0;  // Of a column tile.
 
   // Shared memory holds the ring, then any held weights, kept states and ranges, and the barriers.
@@ -129,25 +136,30 @@ constexpr void lay_out_operands(TiledGeometry& g, const cells::CellShape& shape,
                                 const Tiling& tiling, int element_bytes) {
   const cells::Declaration& cell = *shape.cell;
   const cells::Stage& stage = cell.stages[0];
+  if (!tiling.backward || tiling.light_tape) {
+    g.shared_banks = shared_gates(cell);
+    g.banks = cell.projected_gates() + stage.received.size - g.shared_banks;
+    g.operand[kInputOperand] = {.depth = tiling.input,
+                                .gates = cell.projected_gates(),
+                                .shared_gates = g.shared_banks,
+                                .own_bank = g.shared_banks};
+    g.operand[kStateOperand] = {.depth = g.width,
+                                .gates = stage.received.size,
+                                .first_gate = stage.first_gate,
+                                .shared_gates = g.shared_banks,
+                                .own_bank = cell.projected_gates()};
+  }
   if (tiling.backward) {
-    const RowLayout row = gpu_row_layout(shape, element_bytes);
-    g.shared_banks = g.banks = 1;
-    int index = 0;
+    const RowLayout row = gpu_row_layout(shape, element_bytes, tiling.light_tape);
+    int index = kGradientOperand;
     for_each_gradient_run(stage, [&](int first, int count) {
       g.operand[index++] = {.depth = count * g.width,
                             .gates = 1,
                             .first_gate = stage.first_gate + first,
+                            .own_bank = g.banks,
                             .column = row.gradient[stage.received[first]]};
     });
-  } else {
-    g.shared_banks = shared_gates(cell);
-    g.banks = cell.projected_gates() + stage.received.size - g.shared_banks;
-    g.operand[0] = {
-        .depth = tiling.input, .gates = cell.projected_gates(), .own_bank = g.shared_banks};
-    g.operand[1] = {.depth = g.width,
-                    .gates = stage.received.size,
-                    .first_gate = stage.first_gate,
-                    .own_bank = cell.projected_gates()};
+    ++g.banks;
   }
   // A panel of int8 weights is as deep as two of the operand, so those come in pairs.
   const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
@@ -162,7 +174,7 @@ constexpr void lay_out_operands(TiledGeometry& g, const cells::CellShape& shape,
     operand.weight_panel_bytes = operand.gates * tiling.team.units * kPanelBytes / together;
     operand.weights_at = g.weight_bytes;
     g.weight_bytes += operand.panels * operand.weight_panel_bytes;
-    g.tile_slots += ceil_div(operand.panels, tiling.team.slot_panels);
+    operand.slots = ceil_div(operand.panels, tiling.team.slot_panels);
   }
 }
 
@@ -177,21 +189,22 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   g.registers = team_registers(team);
   g.column_tiles = ceil_div(g.width, team.units);
   g.padded_units = g.column_tiles * team.units;
-  g.run = team.units % (4 * vector) == 0 ? vector : 4;
+  g.run = team.units % (4 * vector) == 0 && tiling.arithmetic != Arithmetic::scaled ? vector : 4;
   g.runs = team.units / (4 * g.run);
   lay_out_operands(g, shape, tiling, kVectorBytes / vector);
   g.sums = team.slabs * g.banks * team.units / 2;
 
   g.operand_panel_bytes = g.rows * kPanelBytes;
-  const int streamed = larger(g.operand[0].weight_panel_bytes, g.operand[1].weight_panel_bytes);
+  int streamed = 0;
+  for (const TiledOperand& operand : g.operand)
+    streamed = larger(streamed, operand.weight_panel_bytes);
   g.slot_bytes = team.slot_panels * (g.operand_panel_bytes + (team.holds_weights ? 0 : streamed));
   g.held_at = team.slots * g.slot_bytes;
   g.kept_tile_bytes = team.kept_states * g.rows * team.units * 4;
   g.kept_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
   g.ranges_at = g.kept_at + team.kept_tiles * g.kept_tile_bytes;
   // A warp copies 32 vectors at a time.
-  if (tiling.arithmetic == Arithmetic::int8)
-    g.range_bytes = round_up(4 * g.rows, 32 * kVectorBytes);
+  if (has_ranges(tiling.arithmetic)) g.range_bytes = round_up(4 * g.rows, 32 * kVectorBytes);
   g.barriers_at = g.ranges_at + team.slots * g.range_bytes;
   g.shared_bytes = g.barriers_at + kMbarriers * kMbarrierBytes;
   return g;

@@ -43,8 +43,8 @@ __forceinline__ void run_team(const Arguments& arguments, int team, int team_war
       } else {
         work.run(product, announce);
       }
-    } else if (tile.has_product()) {
-      product.skip_tile();
+    } else {
+      product.skip(tile);
     }
     owner = owner + 1 == kTeams ? 0 : owner + 1;
   }
@@ -61,10 +61,12 @@ __forceinline__ void run_tiled(const Arguments& arguments) {
 
   Ring<K>::make_barriers();
   if constexpr (kHasEngine) {
-    if (threadIdx.x < arguments.launch.segments * kTiledOperands) {
-      const int operand = K::kGeometry.operand[1].depth > 0 ? threadIdx.x % kTiledOperands : 0;
-      prefetch_map(arguments.launch.segment[threadIdx.x / kTiledOperands].maps[operand]);
-    }
+    for_each_index<kTiledOperands>([&]<int kI>() {
+      if constexpr (K::kGeometry.operand[kI].depth > 0) {
+        if (threadIdx.x < arguments.launch.segments)
+          prefetch_map(arguments.launch.segment[threadIdx.x].maps[kI]);
+      }
+    });
   }
   __syncthreads();
   meet_group<K::kBlocks>();

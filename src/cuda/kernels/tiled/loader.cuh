@@ -17,20 +17,23 @@ class Loader {
     Tile<K> tile(launch_, sizes_);
     if constexpr (K::kTeam.holds_weights) load_held_weights(tile);
     for (unsigned count = 1; tile.exists(); tile.advance(), ++count) {
-      if (!tile.has_product()) continue;
-      if constexpr (!K::kBackward) {
-        // The input's product needs no other tile, so it runs while they finish.
-        load_operand<0>(tile, tile.round());
-        if constexpr (kHasEngine) warm_next_input(tile);
+      // What needs no other tile comes first, so that its product runs while they finish.
+      if (tile.multiplies_inputs()) {
+        load_operand<kInputOperand>(tile, tile.round());
+        if constexpr (K::kBackward) load_operand<kStateOperand>(tile, tile.round());
+        if constexpr (kHasEngine) warm_next<kInputOperand>(tile);
+        if constexpr (kHasEngine && K::kBackward) warm_next<kStateOperand>(tile);
       }
       while (tile.earlier_rounds() > 0 &&
              static_cast<int>(load_word(Ring<K>::ready_tiles()) - count) < 0) {
       }
       __syncwarp();
-      if constexpr (K::kBackward) load_operand<0>(tile, tile.round() - 1);
-      load_operand<1>(tile, K::kBackward         ? tile.round() - 1
-                            : K::kMultipliesTape ? tile.round()
-                                                 : tile.round() % 2);
+      if (tile.multiplies_gradients()) {
+        load_operand<kGradientOperand>(tile, tile.round() - 1);
+        load_operand<kGradientOperand + 1>(tile, tile.round() - 1);
+      } else if (!K::kBackward && tile.multiplies_inputs()) {
+        load_operand<kStateOperand>(tile, K::kMultipliesTape ? tile.round() : tile.round() % 2);
+      }
     }
     if constexpr (!kHasEngine) {
       end_copy_group();
@@ -39,7 +42,7 @@ class Loader {
   }
 
  private:
-  using Element = typename K::Element;
+  using Element = typename K::Operand;
   static constexpr bool kHasEngine = K::kTeam.warpgroup_mma;
   static constexpr int kRows = K::kGeometry.rows;
   static constexpr int kWeightBytes = K::kGeometry.weight_bytes;
@@ -90,15 +93,16 @@ class Loader {
   }
 
   // The ring is too short to hide the latency of memory. So the column tiles of these rows share
-  // the work of bringing their next step's input into L2.
-  __forceinline__ void warm_next_input(const Tile<K>& tile) const {
-    constexpr int kPanels = K::kGeometry.operand[0].panels;
+  // the work of bringing their next step's operand into L2.
+  template <int kIndex>
+  __forceinline__ void warm_next(const Tile<K>& tile) const {
+    constexpr int kPanels = K::kGeometry.operand[kIndex].panels;
     constexpr int kGroups = K::kGeometry.column_tiles / K::kBlocks;
-    if (!tile.has_later_round() || !is_elected()) return;
-    const int step = mapped_step(segment(tile).operands[0], tile.round() + 1);
+    if (tile.round() + 1 == sizes_.steps || !is_elected()) return;
+    const int step = mapped_step(segment(tile).operands[kIndex], tile.round() + 1);
     for (int panel = tile.column_tile() / K::kBlocks; panel < kPanels; panel += kGroups) {
-      prefetch_box(segment(tile).maps[0], panel * kPanelValues, tile.row_tile() * kRows + share(),
-                   step);
+      prefetch_box(segment(tile).maps[kIndex], panel * kPanelValues,
+                   tile.row_tile() * kRows + share(), step);
     }
   }
 
@@ -125,8 +129,11 @@ class Loader {
     ring_.wait_until_emptied();
     fill(ring_.filled(), kPanels * (kRows * kPanelBytes + kStreamed) + range_bytes, [&] {
       if (range_bytes > 0) {
+        // Wherever a span starts, its states are the given ones.
+        const int range_step =
+            kIndex == kStateOperand && tile.earlier_rounds() == 0 ? 0 : tile.round();
         const unsigned* ranges =
-            ranges_of(segment(tile), kIndex, tile.round(), sizes_.steps, sizes_.batch);
+            ranges_of(segment(tile), kIndex, range_step, sizes_.steps, sizes_.batch);
         copy_bytes<kRangeBytes>(ring_.ranges(),
                                 reinterpret_cast<const char*>(ranges + tile.row_tile() * kRows),
                                 ring_.filled());

@@ -10,46 +10,56 @@
 #include "cuda/kernels/tiled/cell_values.cuh"
 #include "cuda/kernels/tiled/items.cuh"
 #include "cuda/kernels/tiled/prepare_int8.cuh"
+#include "cuda/kernels/tiled/prepare_scaled.cuh"
 
 namespace rondo::cuda {
 
 template <class K, int kIndex>
-__forceinline__ void pack_weights(const View& matrix, char* packed) {
+__forceinline__ void pack_weights(const View& matrix, char* packed, float scale = 1) {
   using Element = typename K::Element;
   constexpr TiledOperand kOperand = K::kGeometry.operand[kIndex];
   constexpr int kUnits = K::kTeam.units;
   constexpr int kRows = kOperand.gates * kUnits;
   constexpr int kPerPanel = kRows * kPanelVectors;
-  constexpr int kValues = kVectorBytes / sizeof(Element);
+  constexpr int kValues = kVectorBytes / sizeof(typename K::Operand);
+  constexpr int kWords = kValues * sizeof(Element) / 4;
   constexpr long long kTiles = K::kGeometry.column_tiles;
   constexpr long long kTileBytes = K::kGeometry.weight_bytes;
-  const bool has_vectors = !K::kBackward && matrix.unit == 1 && matrix.sequence % kValues == 0 &&
+  constexpr bool kTransposed = kIndex >= kGradientOperand;
+  const bool has_vectors = !kTransposed && matrix.unit == 1 &&
+                           matrix.sequence * sizeof(Element) % kVectorBytes == 0 &&
                            reinterpret_cast<unsigned long long>(matrix.data) % kVectorBytes == 0;
   for_each_item(kTiles * kOperand.panels * kPerPanel, [&](long long item) {
-    // Neighbouring threads read neighbouring weights. Backward reads the matrix transposed.
+    // Neighbouring threads read neighbouring weights.
     const int within = item % kPerPanel;
-    const int row = K::kBackward ? within % kRows : within / kPanelVectors;
-    const int vector = K::kBackward ? within / kRows : within % kPanelVectors;
+    const int row = kTransposed ? within % kRows : within / kPanelVectors;
+    const int vector = kTransposed ? within / kRows : within % kPanelVectors;
     const int panel = static_cast<int>(item / kPerPanel) % kOperand.panels;
     const int tile = static_cast<int>(item / kPerPanel) / kOperand.panels;
     const int unit = tile * kUnits + unit_of_column(row % kUnits, K::kRun);
     const int first_row = (kOperand.first_gate + row / kUnits) * K::kWidth;
     const int depth = (panel * kPanelVectors + vector) * kValues;
     const auto weight = [&](int at) {
-      return K::kBackward ? element_at<Element>(matrix, 0, first_row + at, unit)
-                          : element_at<Element>(matrix, 0, first_row + unit, at);
+      return kTransposed ? element_at<Element>(matrix, 0, first_row + at, unit)
+                         : element_at<Element>(matrix, 0, first_row + unit, at);
     };
-    unsigned words[4] = {};
+    unsigned words[kWords] = {};
     if (has_vectors && depth + kValues <= kOperand.depth) {
-      load_words<4>(words, weight(depth), unit < K::kWidth);
+      load_words<kWords>(words, weight(depth), unit < K::kWidth);
     } else {
 #pragma unroll
       for (int i = 0; i < kValues; ++i) {
         const Raw raw = load_raw(weight(depth + i), unit < K::kWidth && depth + i < kOperand.depth);
-        words[i * 4 / kValues] |= raw << (i * sizeof(Element) % 4 * 8);
+        words[i * kWords / kValues] |= raw << (i * sizeof(Element) % 4 * 8);
       }
     }
-    if constexpr (sizeof(Element) == 4) {
+    if constexpr (K::kScaled) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        words[i] = encode_pair<F16>(__uint_as_float(words[2 * i]) * scale,
+                                    __uint_as_float(words[2 * i + 1]) * scale);
+      }
+    } else if constexpr (sizeof(Element) == 4) {
 #pragma unroll
       for (unsigned& word : words) word = round_to_tf32(word);
     }
@@ -82,7 +92,8 @@ __forceinline__ void hand_over_state(const Segment<K>& segment, const TiledSegme
     const CellValues<K> values(segment, scratch, place);
     float state[K::kRun];
     values.given_state(0).read(state, 0, 0);
-    values.feed(0, state, values.flags(0, 0), 0, 0);
+    values.tape_state(0, state, values.flags(0, 0), 0, 0);
+    if constexpr (!K::kScaled) values.feed(0, state, values.flags(0, 0), 0, 0);
   });
 }
 
@@ -104,22 +115,33 @@ __forceinline__ void prepare_tiled(const Arguments& arguments) {
   wait_for_previous_kernel();
   let_next_kernel_start();
 
-  sum_constants(segment, scratch.constants);
-  if constexpr (K::kInt8) {
+  if constexpr (K::kScaled) {
+    const bool measures = arguments.launch.only_measures;
+    const WeightExponents exponents = largest_in_block(
+        measures ? measure_weights(segment) : read_measured(scratch.exponents + 1));
+    if (threadIdx.x == 0) scratch.exponents[measures ? 1 + blockIdx.x : 0] = exponents;
+    if (measures) return;
+    pack_weights<K, 0>(segment.input_matrix(), scratch.weights, scale_for(exponents.matrix[0]));
+    pack_weights<K, 1>(segment.matrix(kMatrix), scratch.weights, scale_for(exponents.matrix[1]));
+    scale_inputs(segment, scratch);
+    scale_first_state(segment, scratch);
+  } else if constexpr (K::kInt8) {
     pack_bytes<K, 0>(segment.input_matrix(), scratch);
     pack_bytes<K, 1>(segment.matrix(kMatrix), scratch);
     find_ranges(segment, scratch);
   } else {
-    pack_weights<K, 0>(K::kBackward ? segment.matrix(kMatrix) : segment.input_matrix(),
-                       scratch.weights);
-    if constexpr (K::kGeometry.operand[1].depth > 0) {
-      pack_weights<K, 1>(segment.matrix(kMatrix), scratch.weights);
-    }
+    for_each_index<kTiledOperands>([&]<int kI>() {
+      if constexpr (K::kGeometry.operand[kI].depth > 0) {
+        pack_weights<K, kI>(kI == kInputOperand ? segment.input_matrix() : segment.matrix(kMatrix),
+                            scratch.weights);
+      }
+    });
   }
+  sum_constants(segment, scratch.constants);
   for_each_item(ceil_div(segment.batch(), kSlabRows),
                 [&](int tile) { scratch.finished[tile * kCounterPitch] = 0; });
   if constexpr (K::kMasked) find_spans(segment, scratch.spans);
-  if constexpr (!K::kBackward) hand_over_state(segment, scratch);
+  if constexpr (!K::kBackward && (K::kTrain || !K::kScaled)) hand_over_state(segment, scratch);
   if constexpr (K::kBackward && K::kRow.totals > 0) {
     constexpr int kTotals = K::kRow.totals;
     if (segment.adds_to_totals()) return;

@@ -6,16 +6,6 @@
 
 namespace rondo::cuda {
 
-template <class Combine>
-__forceinline__ float across_row(float value, const Combine& combine) {
-  const unsigned lanes = ((1U << kRowLanes) - 1) << (threadIdx.x % 32 / kRowLanes * kRowLanes);
-#pragma unroll
-  for (int apart = 1; apart < kRowLanes; apart *= 2) {
-    value = combine(value, __shfl_xor_sync(lanes, value, apart));
-  }
-  return value;
-}
-
 // The matrix holds whole numbers times a scale for each row, and this finds both again.
 template <class K, int kIndex>
 __forceinline__ void pack_bytes(const View& matrix, const TiledSegment& scratch) {
@@ -40,7 +30,7 @@ __forceinline__ void pack_bytes(const View& matrix, const TiledSegment& scratch)
     for (int at = lane; at < kOperand.depth; at += kRowLanes) {
       largest = larger_magnitude(largest, weight(at));
     }
-    largest = across_row(largest, larger_magnitude);
+    largest = across_row<kRowLanes>(largest, larger_magnitude);
     scratch.constants[(kOperand.first_scales + gate) * kPaddedUnits + unit] = largest / 127;
     const float multiplier = largest > 0 ? 127 / largest : 0;
     static_assert(kRowLanes == kPanelVectors);
@@ -76,8 +66,9 @@ __forceinline__ Range range_of_input(const F16* row, int lane, bool wanted) {
       sum += fabsf(value);
     }
   }
-  return Range::of(across_row(largest, larger_magnitude),
-                   across_row(sum, [](float a, float b) { return a + b; }) * (1.F / kDepth));
+  return Range::of(
+      across_row<kRowLanes>(largest, larger_magnitude),
+      across_row<kRowLanes>(sum, [](float a, float b) { return a + b; }) * (1.F / kDepth));
 }
 
 template <class K>
@@ -89,7 +80,7 @@ __forceinline__ Range range_of_given_state(const Segment<K>& segment, int sequen
     largest =
         larger_magnitude(largest, Either<F16>::read(segment.state_in(0), sequence, unit, wanted));
   }
-  return Range::of(across_row(largest, larger_magnitude));
+  return Range::of(across_row<kRowLanes>(largest, larger_magnitude));
 }
 
 // The later states' ranges start at zero, and the tiles that make those states widen them.
@@ -106,7 +97,7 @@ __forceinline__ void find_ranges(const Segment<K>& segment, const TiledSegment& 
         range_of_input<K>(element_at<F16>(segment.x(), step, sequence, 0), lane, runs);
     Range state;
     if (step == 0) state = range_of_given_state(segment, sequence, lane, runs && !flags.reset());
-    if (lane < kTiledOperands) {
+    if (lane < kForwardOperands) {
       ranges_of(scratch, lane, step, steps, batch)[sequence] = lane == 0 ? input.word : state.word;
     }
   });

@@ -23,8 +23,9 @@ struct Sums {
     for (int i = 0; i < kSlabs * kPerSlab; ++i) hold(slab[i / kPerSlab][i % kPerSlab]);
   }
   __forceinline__ void spoil() {
+    constexpr int kBank = K::kBackward ? K::kGeometry.banks - 1 : 0;
 #pragma unroll
-    for (int row = 0; row < K::kThreadRows; ++row) at(0, row, 0, 0) = __uint_as_float(~0U);
+    for (int row = 0; row < K::kThreadRows; ++row) at(kBank, row, 0, 0) = __uint_as_float(~0U);
   }
 };
 
@@ -37,7 +38,14 @@ class Product {
     if constexpr (K::kTeam.holds_weights) wait_for_phase(Ring<K>::weights_landed(), 0);
   }
 
-  __forceinline__ void skip_tile() { ring_.template advance<K::kGeometry.tile_slots>(); }
+  // Moves past the slots of another team's tile.
+  __forceinline__ void skip(const Tile<K>& tile) {
+    constexpr auto slots_from = [](int first) {
+      return K::kGeometry.operand[first].slots + K::kGeometry.operand[first + 1].slots;
+    };
+    if (tile.multiplies_inputs()) ring_.template advance<slots_from(kInputOperand)>();
+    if (tile.multiplies_gradients()) ring_.template advance<slots_from(kGradientOperand)>();
+  }
 
   __forceinline__ void wait_for_turn() {
     if constexpr (kTeams > 1) {
@@ -51,10 +59,24 @@ class Product {
     }
   }
 
+  // Once the sums have been set, and before a product adds to them.
+  __forceinline__ void start(Sums<K>& sums) const {
+    if constexpr (kIsAsync) sums.hold_all();
+  }
   template <int kIndex>
   __forceinline__ void start(IntegerSums<K>& sums) const {
     ring_.wait_until_filled();
     sums.template start<kIndex>(ring_.ranges(), team_warp_);
+  }
+
+  // Those of this thread's rows of the next operand.
+  __forceinline__ void read_ranges(unsigned (&words)[K::kThreadRows]) const {
+    ring_.wait_until_filled();
+    const int first = first_row_of<K>(team_warp_) + threadIdx.x % 32 / 4;
+#pragma unroll
+    for (int row = 0; row < K::kThreadRows; ++row) {
+      words[row] = load_word(ring_.ranges() + (first + Place<K>::sequences_to(row)) * 4);
+    }
   }
 
   // `meanwhile` runs while the tensor cores work on the first slot. Once a panel of the last
@@ -63,7 +85,6 @@ class Product {
   __forceinline__ void add(AnySums& sums, const Meanwhile& meanwhile) {
     constexpr int kInSlot = K::kGeometry.slot_slices;
     constexpr int kSlices = K::kGeometry.operand[kIndex].slices;
-    if constexpr (kIsAsync && kIndex == 0 && !K::kInt8) sums.hold_all();
     add_slot<kIndex, smaller(kInSlot, kSlices)>(sums, 0);
     meanwhile();
     // The int8 form's instructions read registers while they run. Two slots a turn give the
@@ -99,18 +120,18 @@ class Product {
   }
 
  private:
-  using Element = typename K::Element;
+  using Element = typename K::Operand;
   static constexpr bool kIsAsync = K::kTeam.warpgroup_mma;
   static constexpr int kTeams = K::kTeam.teams;
   static constexpr int kSlabs = K::kTeam.slabs;
   static constexpr int kUnits = K::kTeam.units;
   static constexpr int kOperandPitch = K::kGeometry.operand_panel_bytes;
-  static constexpr int kSharedColumns = K::kGeometry.shared_banks * kUnits;
 
   template <int kIndex, int kSlices, class AnySums>
   __forceinline__ void add_slot(AnySums& sums, int slot) {
     constexpr int kWeightsAt = K::kGeometry.operand[kIndex].weights_at;
     constexpr int kPitch = K::kGeometry.operand[kIndex].weight_panel_bytes;
+    constexpr int kSharedColumns = K::kGeometry.operand[kIndex].shared_gates * kUnits;
     constexpr int kOwnColumns = K::kGeometry.operand[kIndex].gates * kUnits - kSharedColumns;
     constexpr int kOwnAt = K::kGeometry.operand[kIndex].own_bank * Sums<K>::kPerBank;
     constexpr bool kHeld = K::kTeam.holds_weights;
@@ -121,11 +142,11 @@ class Product {
     if constexpr (K::kInt8) {
       sums.template add<kIndex, kSlices>(ring_.operand(), weights);
     } else if constexpr (kIsAsync) {
-      multiply_as_warpgroup<kSlices, kPitch, kOwnColumns, kOwnAt>(sums, weights);
+      multiply_as_warpgroup<kSlices, kPitch, kSharedColumns, kOwnColumns, kOwnAt>(sums, weights);
       // This slot's instructions are queued, so the tensor cores stay busy during the wait.
       wait_for_wgmma<1>();
     } else {
-      multiply_as_warp<kSlices, kPitch, kOwnColumns, kOwnAt>(sums, weights);
+      multiply_as_warp<kSlices, kPitch, kSharedColumns, kOwnColumns, kOwnAt>(sums, weights);
     }
     if constexpr (kIsAsync && !(K::kInt8 && kHeld)) {
       release(in_use_);
@@ -137,7 +158,7 @@ class Product {
     ring_.advance();
   }
 
-  template <int kSlices, int kPitch, int kOwnColumns, int kOwnAt>
+  template <int kSlices, int kPitch, int kSharedColumns, int kOwnColumns, int kOwnAt>
   __forceinline__ void multiply_as_warpgroup(Sums<K>& sums, unsigned weights) const {
     constexpr int kSlabBytes = kSlabRows * kPanelBytes;
     const auto a = panel_descriptor(ring_.operand() + team_warp_ / 4 * kSlabs * kSlabBytes);
@@ -158,7 +179,7 @@ class Product {
     end_wgmma_group();
   }
 
-  template <int kSlices, int kPitch, int kOwnColumns, int kOwnAt>
+  template <int kSlices, int kPitch, int kSharedColumns, int kOwnColumns, int kOwnAt>
   __forceinline__ void multiply_as_warp(Sums<K>& sums, unsigned weights) const {
     const int lane = threadIdx.x % 32;
     const unsigned rows = ring_.operand() + first_row_of<K>(team_warp_) * kPanelBytes;

@@ -14,6 +14,10 @@ struct TiledTraits : CellTraits<Config> {
   static constexpr TeamTiling kTeam = Config::kTiling.team;
   static constexpr bool kBackward = Config::kTiling.backward;
   static constexpr bool kInt8 = Config::kTiling.arithmetic == Arithmetic::int8;
+  static constexpr bool kScaled = Config::kTiling.arithmetic == Arithmetic::scaled;
+  // The type of the operands in memory.
+  using Operand = typename Choose<kScaled, F16, typename Config::Element>::Type;
+  static constexpr bool kLightTape = Config::kTiling.light_tape;
   static constexpr int kBlocks = Config::kTiling.blocks;
   static constexpr int kWidth = kGeometry.width;
   static constexpr int kRun = kGeometry.run;
@@ -24,9 +28,8 @@ struct TiledTraits : CellTraits<Config> {
   static constexpr int kPiece = Config::kAligned ? smaller(kRun, kWidth & -kWidth) : 1;
 
   static constexpr bool kKeepsTiles = kTeam.kept_tiles > 0;
-  static constexpr bool kMultipliesTape =
-      multiplies_tape(CellTraits<Config>::kRow, sizeof(typename Config::Element), Config::kTrain,
-                      Config::kOperandMasks);
+  static constexpr bool kMultipliesTape = multiplies_tape(
+      CellTraits<Config>::kRow, Config::kTiling.arithmetic, Config::kTrain, Config::kOperandMasks);
 
   static constexpr bool carries(int state) {
     return carries_state(CellTraits<Config>::kCell.states[state], kBackward, Config::kMasked,
@@ -63,9 +66,10 @@ class Tile {
   // In which its rows have run so far.
   __forceinline__ int earlier_rounds() const { return is_skipped() ? 0 : round_ - span().first; }
   __forceinline__ bool has_later_round() const { return round_ + 1 < steps_ + kExtraRounds; }
-  __forceinline__ bool has_product() const {
-    return K::kBackward ? earlier_rounds() > 0 : !is_skipped();
+  __forceinline__ bool multiplies_inputs() const {
+    return (!K::kBackward || K::kLightTape) && !is_skipped() && round_ < span().end;
   }
+  __forceinline__ bool multiplies_gradients() const { return K::kBackward && earlier_rounds() > 0; }
   __forceinline__ int place_in_block() const { return index_ / gridDim.x; }
   __forceinline__ int column_tile() const { return index_ % kColumns; }
   __forceinline__ int segment() const { return index_ / kColumns & segment_bits_; }
