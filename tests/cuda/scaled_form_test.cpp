@@ -100,7 +100,8 @@ TEST_P(ScaledForm, HugeFirstStatesLeaveTheLaterOnesTheirDigits) {
   scale(call.forward.c0.slice(2, 0, 3), 1e20);
   // With one unit alone, no product cancels so far that rounding would decide its sign.
   scale(call.forward.h0.slice(2, 1, call.spec.hidden), 0);
-  EXPECT_TRUE(close(run(check::place_call(test, call)).output.y, run(call).output.y, Precision::tf32));
+  EXPECT_TRUE(
+      close(run(check::place_call(test, call)).output.y, run(call).output.y, Precision::tf32));
 }
 
 }  // namespace

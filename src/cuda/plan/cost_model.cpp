@@ -90,7 +90,10 @@ void count_exchange(const Task& task, const Tiling& tiling, const ProductGeometr
     const double polled = task.backward ? kilobytes : kilobytes * p.row_warps;
     step.grid_step += 1;
     step.grid_backward_step += task.backward ? 1 : 0;
-    step.grid_peers += tiling.blocks;
+    // Where the tensor cores can stand in, the FMA form loses to them among many peers.
+    const bool polls_slowly = tiling.arithmetic == Arithmetic::fma && !task.backward &&
+                              task.precision != Precision::f32 && p.streamed() == 0;
+    step.grid_peers += tiling.blocks + (polls_slowly ? std::max(tiling.blocks - 32, 0) : 0);
     step.polls +=
         task.backward
             ? std::ceil(kilobytes * 64 / (kGathered * tiling.warps * 32)) - 1
@@ -168,6 +171,8 @@ void count_projection(const Task& task, const GpuLimits& limits, double steps, d
   const double columns = task.cell().projected_gates() * task.projected_width(),
                calls = launches * task.chains;
   count_library(task, limits, calls, steps * task.batch, task.first_input, columns, counts);
+  // The library has only slow kernels for 16-bit rows of an odd length.
+  if (task.element_bytes() == 2 && task.first_input % 2 != 0) counts.library_calls += calls / 2;
   count_library(task, limits, calls * (task.layers - 1), steps * task.batch, task.input, columns,
                 counts);
 }

@@ -49,7 +49,7 @@ namespace rondo::cuda {
   X(f32_library_calls, "large products", 6300, false) \
   X(f32_library_clocks, "large products", 1.4, false) \
   X(stages, "launches", 120, false)                   \
-  X(backward_stages, "launches", 8700, false)         \
+  X(backward_stages, "launches", 16000, false)        \
   X(stage_clocks, "memory", 1.9, false)               \
   X(tiled_launches, "launches", 12000, false)         \
   X(tiled_set_up, "memory", 1.5, false)               \

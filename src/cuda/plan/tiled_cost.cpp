@@ -12,47 +12,49 @@ namespace {
 
 // These give the model its shape. They were fitted to about 700 plans on an H100, and the terms in
 // cost_model.h scale what follows from them. Times are in clocks.
-constexpr double kSlotClocks = 50;           // To wait for a slot and release it.
+constexpr double kSlotClocks = 70;           // To wait for a slot and release it.
 constexpr double kInstructionClocks = 6.4;   // To issue a tensor instruction.
-constexpr double kTurnClocks = 250;          // To hand the tensor cores to the next team.
-constexpr double kLandedBytesPerClock = 64;  // Into one block.
-constexpr double kCopyLatency = 400;
+constexpr double kTurnClocks = 370;          // To hand the tensor cores to the next team.
+constexpr double kLandedBytesPerClock = 63;  // Into one block.
+constexpr double kCopyLatency = 560;
 // From a tile's last store to the next one's first panel.
-constexpr double kExchangeLatency = 3200;
-constexpr double kHurriedExchangeLatency = 3000;
-constexpr double kClusterExchangeFactor = 1.1;
-constexpr double kTeamIdleClocks = 200;  // Between two tiles of one team.
-constexpr double kCellStartClocks = 110;
-constexpr double kCacheBytesPerClock = 40;  // From L2, for each multiprocessor.
+constexpr double kExchangeLatency = 3300;
+constexpr double kHurriedExchangeLatency = 3200;
+constexpr double kClusterExchangeFactor = 1;
+constexpr double kTeamIdleClocks = 120;  // Between two tiles of one team.
+constexpr double kCellStartClocks = 80;
+constexpr double kCacheBytesPerClock = 42;  // From L2, for each multiprocessor.
 constexpr double kMemoryFactor = 1;         // Many short rows reach less than the peak.
 constexpr double kBackwardMemoryFactor = 0.97;
 // Rows that end within a pair of sectors, or even within a vector, take more accesses.
 constexpr double kSplitSectorsFactor = 1.1;
-constexpr double kSplitVectorFactor = 1.3;
+constexpr double kSplitVectorFactor = 1.4;
 // What L2 is charged for a byte that streams through it, and for a state that waits in it.
-constexpr double kStreamedShare = 0.43;
-constexpr double kCarriedBytes = 17;
+constexpr double kStreamedShare = 0.71;
+constexpr double kCarriedBytes = 18;
 // What the way from one step to the next takes of its product, and of each other team's cell.
-constexpr double kAwaitedShare = 0.59;
-constexpr double kRivalShare = 0.39;
+constexpr double kAwaitedShare = 0.57;
+constexpr double kRivalShare = 0.26;
 // Blocks with fewer tiles in one round start on the next. This much of their idle time remains.
-constexpr double kUnevenShare = 0.078;
+constexpr double kUnevenShare = 0.052;
 // For one unit of one sequence in inference, training and backward: when other teams keep the
 // multiprocessor busy, and when one warpgroup works alone.
-constexpr double kUnitClocks[] = {0.42, 0.53, 1.2};
-constexpr double kLoneUnitClocks[] = {0.62, 0.74, 1.2};
+constexpr double kUnitClocks[] = {0.34, 0.56, 0.59};
+constexpr double kLoneUnitClocks[] = {0.51, 0.7, 0.88};
 // Runs shorter than a vector take more instructions, and use only part of each cache line.
-constexpr double kNarrowRunFactor = 1.8;
-constexpr double kWideBackwardFactor = 2.4;  // Its runs of f32 are half as many units.
+constexpr double kNarrowRunFactor = 2.2;
+constexpr double kWideBackwardFactor = 2.2;  // Its runs of f32 are half as many units.
+// Backward waits this much longer for the runs that it cannot fetch ahead.
+constexpr double kLateRunFactor = 3;
 // The int8 form rounds each slice of an operand, puts the input's sums aside between its two
 // products, and scales both before the cell.
 constexpr double kRoundingClocks = 60;  // A warpgroup alone also reaches only half the tensor rate.
 constexpr double kKeepingClocks = 500;
 constexpr double kScalingFactor = 1.4;
 // The scaled form stops between its two products too, and scales their sums.
-constexpr double kHandOverClocks = 430;
-constexpr double kScaledInputFactor = 2.3;
-constexpr double kUnscalingFactor = 2.1;
+constexpr double kHandOverClocks = 640;
+constexpr double kScaledInputFactor = 1.6;
+constexpr double kUnscalingFactor = 2.2;
 // The higher it is, the more perfectly different kinds of work overlap.
 constexpr double kOverlap = 4;
 
@@ -118,7 +120,9 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                           operands;
   const int pass = task.backward ? 2 : task.train ? 1 : 0;
   const bool is_narrow = g.run * task.element_bytes() < kVectorBytes;
-  const double units = g.rows * team.units * (is_narrow && pass > 0 ? kNarrowRunFactor : 1) *
+  const double late_runs = task.backward ? 1 - team.runs_ahead / (2. * team.slabs * g.runs) : 0;
+  const double units = g.rows * team.units * std::pow(kLateRunFactor, late_runs) *
+                       (is_narrow && pass > 0 ? kNarrowRunFactor : 1) *
                        (task.backward && task.element_bytes() == 4 ? kWideBackwardFactor : 1) *
                        (is_int8     ? kScalingFactor
                         : is_scaled ? kUnscalingFactor

@@ -63,12 +63,34 @@ class CellValues {
     return {segment_.state_in(state), 0, place_};
   }
 
+  // Starts to bring the constants of the tile's units into the team's part of shared memory.
+  __forceinline__ void copy_constants() const {
+    constexpr int kEach = K::kTeam.units / 4, kVectors = K::kGeometry.constants * kEach;
+    const float* first = scratch_.constants + place_.unit - threadIdx.x % 4 * kRun;
+    meet_team();
+#pragma unroll
+    for (int done = 0; done < kVectors; done += kTeamThreads) {
+      const unsigned i = done + (threadIdx.x - kWarpgroupThreads) % kTeamThreads;
+      copy_async(panel_address(constants_at() + i * kVectorBytes),
+                 first + i / kEach * kPaddedUnits + i % kEach * 4, kVectorBytes, i < kVectors);
+    }
+    end_copy_group();
+  }
+  static __forceinline__ void wait_for_constants() {
+    wait_for_copies<0>();
+    meet_team();
+  }
+
   __forceinline__ void read_constant(Run& values, int index, int run) const {
-    const auto* from = reinterpret_cast<const float4*>(scratch_.constants + index * kPaddedUnits +
-                                                       place_.unit + Place<K>::units_to(run));
+    constexpr int kUnits = K::kTeam.units;
+    const float* first = K::kCopiesConstants
+                             ? reinterpret_cast<const float*>(panel_memory + constants_at()) +
+                                   index * kUnits + threadIdx.x % 4 * kRun
+                             : scratch_.constants + index * kPaddedUnits + place_.unit;
+    const auto* from = reinterpret_cast<const float4*>(first + Place<K>::units_to(run));
 #pragma unroll
     for (int unit = 0; unit < kRun; unit += 4) {
-      const float4 four = __ldg(from + unit / 4);
+      const float4 four = K::kCopiesConstants ? from[unit / 4] : __ldg(from + unit / 4);
       values[unit] = four.x;
       values[unit + 1] = four.y;
       values[unit + 2] = four.z;
@@ -197,6 +219,16 @@ class CellValues {
   const Segment<K>& segment_;
   const TiledSegment& scratch_;
   Place<K> place_;
+
+ private:
+  static constexpr int kTeamThreads = 32 * K::kGeometry.team_warps;
+
+  static __forceinline__ int team() { return (threadIdx.x - kWarpgroupThreads) / kTeamThreads; }
+  static __forceinline__ void meet_team() { meet_warps<kTeamThreads>(1 + team()); }
+  static __forceinline__ int constants_at() {
+    constexpr int kAt = K::kGeometry.constants_at, kBytes = K::kGeometry.team_constants_bytes;
+    return kAt + team() * kBytes;
+  }
 };
 
 }  // namespace rondo::cuda

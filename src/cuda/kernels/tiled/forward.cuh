@@ -27,6 +27,7 @@ class ForwardTile : CellValues<K> {
   // `announce` follows the stores that the next step reads.
   template <class Announce>
   __forceinline__ void run(Product<K>& product, const Announce& announce) {
+    if constexpr (K::kCopiesConstants) Base::copy_constants();
     if constexpr (K::kInt8) {
       multiply_bytes(product);
     } else if constexpr (K::kScaled) {
@@ -43,8 +44,13 @@ class ForwardTile : CellValues<K> {
         records[row][run] = run_cell(row, run);
         if constexpr (!kRecordsLate) store(records[row][run], row, run);
       }
+    }
+#pragma unroll
+    for (int row = 0; row < K::kThreadRows; ++row) {
       if constexpr (K::kInt8 || K::kScaled) widen_range(row);
     }
+    // A branch between the runs would keep their arithmetic from overlapping.
+    if (is_last()) store_last_states();
     announce();
     if constexpr (kRecordsLate) {
       for_each_run<K>([&](int row, int run) { store(records[row][run], row, run); });
@@ -117,6 +123,7 @@ class ForwardTile : CellValues<K> {
     product.start(sums_);
     product.template add<kStateOperand>(sums_, [&] { fetch(); });
     product.pass_turn();
+    Base::wait_for_constants();
     product.finish(sums_);
   }
 
@@ -142,10 +149,13 @@ class ForwardTile : CellValues<K> {
     product.finish(integers);
     const auto kept = integers.keep();
     product.template start<kStateOperand>(integers);
-    product.template add<kStateOperand>(integers);
+    product.template add<kStateOperand>(integers, [&] {
+      if constexpr (!K::kKeepsTiles) fetch();
+    });
     product.pass_turn();
+    Base::wait_for_constants();
     product.finish(integers);
-    fetch();
+    if constexpr (K::kKeepsTiles) fetch();
     for_each_index<K::kGeometry.banks>([&]<int kBank>() {
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) {
@@ -174,7 +184,7 @@ class ForwardTile : CellValues<K> {
   // The four lanes that share a row tell the next step how large this part of its operand is.
   __forceinline__ void widen_range(int row) const {
     const bool is_reset = next_flags_[row].reset();
-    const float largest = across_row<4>(is_reset ? 0 : largest_[row], larger_magnitude);
+    const float largest = across_row<4, true>(is_reset ? 0 : largest_[row], larger_magnitude);
     const unsigned word = K::kInt8 ? Range::of(largest).word
                                    : ScaledRange::of(exponent_of(largest), next_exponent(row)).word;
     unsigned* ranges = ranges_of(Base::scratch_, 1, step_ + 1, segment_.steps(), place_.batch);
@@ -255,19 +265,32 @@ class ForwardTile : CellValues<K> {
     return record;
   }
 
-  __forceinline__ void pass_on(const Results& results, int row, int run) const {
+  __forceinline__ void pass_on(const Results& results, int row, int run) {
     Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run,
                K::kScaled ? scale_for(next_exponent(row)) : 1);
     Base::tape_state(step_ + 1, results.state[0], next_flags_[row], row, run);
     for_each_index<kOutputs, 1>([&]<int kI>() {
       EitherRuns<K>(segment_.output(kI), step_, place_).store(results.output[kI], row, run);
     });
-    const bool is_last = step_ + 1 == span_.end;
     for_each_index<K::kStates>([&]<int kI>() {
       if constexpr (K::carries(kI)) {
-        Base::template carried<kI>(!is_last).store(results.state[kI], row, run);
+        Base::template carried<kI>(!is_last()).store(results.state[kI], row, run);
       }
-      EitherRuns<K>(segment_.state_out(kI), 0, place_, is_last).store(results.state[kI], row, run);
+      states_[kI][row][run] = RawRun<K, float>::of(results.state[kI]);
+    });
+  }
+
+  __forceinline__ bool is_last() const { return step_ + 1 == span_.end; }
+
+  __forceinline__ void store_last_states() const {
+    for_each_index<K::kStates>([&]<int kI>() {
+      const EitherRuns<K> out(segment_.state_out(kI), 0, place_);
+      for_each_run<K>([&](int row, int run) {
+        Run values;
+#pragma unroll
+        for (int unit = 0; unit < kRun; ++unit) values[unit] = states_[kI][row][run][unit];
+        out.store(values, row, run);
+      });
     });
   }
 

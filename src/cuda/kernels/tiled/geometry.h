@@ -109,7 +109,8 @@ struct TiledGeometry {
   int constants = 0;     // The cell's, and then any scales of the weights.
   int weight_bytes = 0;  // Of a column tile.
 
-  // Shared memory holds the ring, then any held weights, kept states and ranges, and the barriers.
+  // Shared memory holds the ring, then any held weights, kept states, ranges and constants, and the
+  // barriers.
   int operand_panel_bytes = 0;
   int slot_bytes = 0;
   int held_at = 0;
@@ -117,6 +118,8 @@ struct TiledGeometry {
   int kept_at = 0;
   int range_bytes = 0;  // For each slot.
   int ranges_at = 0;
+  int team_constants_bytes = 0;
+  int constants_at = 0;
   int barriers_at = 0;
   int shared_bytes = 0;
 };
@@ -205,7 +208,10 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   g.ranges_at = g.kept_at + team.kept_tiles * g.kept_tile_bytes;
   // A warp copies 32 vectors at a time.
   if (has_ranges(tiling.arithmetic)) g.range_bytes = round_up(4 * g.rows, 32 * kVectorBytes);
-  g.barriers_at = g.ranges_at + team.slots * g.range_bytes;
+  g.constants_at = g.ranges_at + team.slots * g.range_bytes;
+  // Those forms need their constants after the product, where no wait for L2 would be hidden.
+  if (has_ranges(tiling.arithmetic)) g.team_constants_bytes = g.constants * team.units * 4;
+  g.barriers_at = g.constants_at + team.teams * g.team_constants_bytes;
   g.shared_bytes = g.barriers_at + kMbarriers * kMbarrierBytes;
   return g;
 }

@@ -43,10 +43,10 @@ __forceinline__ void arrive_after_copies(unsigned barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// A barrier that leaves out the warps that serve the teams.
+// A barrier for some of a block's warps. The whole block's has the number 0.
 template <int kThreads>
-__forceinline__ void meet_teams() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+__forceinline__ void meet_warps(int number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
 }
 
 // Whether this is the one lane that acts for the warp. The compiler then keeps the copy engine's

@@ -12,9 +12,10 @@ __forceinline__ void for_each_item(long long count, const Visit& visit) {
 }
 
 // Combines the values of the neighbouring lanes that look through one row.
-template <int kLanes, class Combine>
+template <int kLanes, bool kWholeWarp = false, class Combine>
 __forceinline__ float across_row(float value, const Combine& combine) {
-  const unsigned lanes = ~0U >> (32 - kLanes) << (threadIdx.x % 32 / kLanes * kLanes);
+  const unsigned lanes =
+      kWholeWarp ? ~0U : ~0U >> (32 - kLanes) << (threadIdx.x % 32 / kLanes * kLanes);
 #pragma unroll
   for (int apart = 1; apart < kLanes; apart *= 2) {
     value = combine(value, __shfl_xor_sync(lanes, value, apart));

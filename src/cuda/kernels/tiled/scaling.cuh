@@ -1,8 +1,8 @@
 // How the scaled form fits f32 into f16, which has TF32's digits in half the bytes.
 //
 // Each matrix, and each row of an operand, is scaled by a power of two. So no sequence depends on
-// another. The tiles of a row must agree on the scale of its next state before any has made its part.
-// They take it from a bound, which follows from the magnitudes of the step before.
+// another. The tiles of a row must agree on the scale of its next state before any has made its
+// part. They take it from a bound, which follows from the magnitudes of the step before.
 //
 // An exponent here is the field of an f32. Values with at most that exponent land below 2^15.
 #pragma once

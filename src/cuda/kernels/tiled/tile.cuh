@@ -18,6 +18,7 @@ struct TiledTraits : CellTraits<Config> {
   // The type of the operands in memory.
   using Operand = typename Choose<kScaled, F16, typename Config::Element>::Type;
   static constexpr bool kLightTape = Config::kTiling.light_tape;
+  static constexpr bool kCopiesConstants = kGeometry.team_constants_bytes > 0;
   static constexpr int kBlocks = Config::kTiling.blocks;
   static constexpr int kWidth = kGeometry.width;
   static constexpr int kRun = kGeometry.run;

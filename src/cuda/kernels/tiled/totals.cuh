@@ -33,13 +33,13 @@ class Totals {
     // The ring is idle by now.
     auto* const of_warps = reinterpret_cast<float(*)[kUnits]>(panel_memory);
     for_each_learned([&]<int kI>() {
-      meet_teams<32 * kWarps>();
+      meet_warps<32 * kWarps>(1);
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) {
         const int unit = Place<K>::units_to(run) + lane % 4 * K::kRun + lane / kLanesPerUnit;
         if (lane % kLanesPerUnit < 4) of_warps[thread / 32][unit] = sums_[kI][run];
       }
-      meet_teams<32 * kWarps>();
+      meet_warps<32 * kWarps>(1);
       for (int unit = thread; unit < min(kUnits, K::kWidth - first_unit); unit += 32 * kWarps) {
         float sum = 0;
 #pragma unroll
