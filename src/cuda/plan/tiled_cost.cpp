@@ -10,51 +10,53 @@ namespace rondo::cuda {
 
 namespace {
 
-// These give the model its shape. They were fitted to about 700 plans on an H100, and the terms in
+// These give the model its shape. They were fitted to about 900 plans on an H100, and the terms in
 // cost_model.h scale what follows from them. Times are in clocks.
-constexpr double kSlotClocks = 70;           // To wait for a slot and release it.
-constexpr double kInstructionClocks = 6.4;   // To issue a tensor instruction.
+constexpr double kSlotClocks = 39;           // To wait for a slot and release it.
+constexpr double kInstructionClocks = 3.8;   // To issue a tensor instruction.
 constexpr double kTurnClocks = 370;          // To hand the tensor cores to the next team.
-constexpr double kLandedBytesPerClock = 63;  // Into one block.
-constexpr double kCopyLatency = 560;
+constexpr double kLandedBytesPerClock = 71;  // Into one block.
+constexpr double kCopyLatency = 640;
+// A ring of a few panels cannot bridge the delays beside the traffic of a tape.
+constexpr int kShortRingBytes = 40 << 10;
+constexpr double kShortRingFactor = 1.1;
+// Backward's instructions are too narrow to hide the wait for each slot.
+constexpr double kBackwardSlotFactor = 2.2;
 // From a tile's last store to the next one's first panel.
-constexpr double kExchangeLatency = 3300;
-constexpr double kHurriedExchangeLatency = 3200;
-constexpr double kClusterExchangeFactor = 1;
-constexpr double kTeamIdleClocks = 120;  // Between two tiles of one team.
-constexpr double kCellStartClocks = 80;
+constexpr double kExchangeLatency = 3700;
+// Unless the block hurries, its fence also waits for a tape.
+constexpr double kTapeFenceLatency = 520;
+// If it does hurry, the loads of a second team in backward delay the first.
+constexpr double kRivalLoadsLatency = 1300;
+constexpr double kCellStartClocks = 70;
 constexpr double kCacheBytesPerClock = 42;  // From L2, for each multiprocessor.
-constexpr double kMemoryFactor = 1;         // Many short rows reach less than the peak.
-constexpr double kBackwardMemoryFactor = 0.97;
 // Rows that end within a pair of sectors, or even within a vector, take more accesses.
 constexpr double kSplitSectorsFactor = 1.1;
 constexpr double kSplitVectorFactor = 1.4;
-// What L2 is charged for a byte that streams through it, and for a state that waits in it.
-constexpr double kStreamedShare = 0.71;
-constexpr double kCarriedBytes = 18;
+constexpr double kCarriedBytes = 17;  // What L2 is charged for a unit of a state that waits in it.
 // What the way from one step to the next takes of its product, and of each other team's cell.
-constexpr double kAwaitedShare = 0.57;
-constexpr double kRivalShare = 0.26;
+constexpr double kAwaitedShare = 0.42;
+constexpr double kRivalShare = 0.14;
 // Blocks with fewer tiles in one round start on the next. This much of their idle time remains.
-constexpr double kUnevenShare = 0.052;
+constexpr double kUnevenShare = 0.1;
 // For one unit of one sequence in inference, training and backward: when other teams keep the
 // multiprocessor busy, and when one warpgroup works alone.
-constexpr double kUnitClocks[] = {0.34, 0.56, 0.59};
-constexpr double kLoneUnitClocks[] = {0.51, 0.7, 0.88};
+constexpr double kUnitClocks[] = {0.28, 0.61, 1.2};
+constexpr double kLoneUnitClocks[] = {0.43, 0.7, 1.3};
 // Runs shorter than a vector take more instructions, and use only part of each cache line.
-constexpr double kNarrowRunFactor = 2.2;
-constexpr double kWideBackwardFactor = 2.2;  // Its runs of f32 are half as many units.
+constexpr double kNarrowRunFactor = 2.1;
+constexpr double kWideBackwardFactor = 1.5;  // Its runs of f32 are half as many units.
 // Backward waits this much longer for the runs that it cannot fetch ahead.
-constexpr double kLateRunFactor = 3;
+constexpr double kLateRunFactor = 2.1;
 // The int8 form rounds each slice of an operand, puts the input's sums aside between its two
 // products, and scales both before the cell.
 constexpr double kRoundingClocks = 60;  // A warpgroup alone also reaches only half the tensor rate.
 constexpr double kKeepingClocks = 500;
-constexpr double kScalingFactor = 1.4;
+constexpr double kScalingFactor = 2.8;
 // The scaled form stops between its two products too, and scales their sums.
-constexpr double kHandOverClocks = 640;
-constexpr double kScaledInputFactor = 1.6;
-constexpr double kUnscalingFactor = 2.2;
+constexpr double kHandOverClocks = 590;
+constexpr double kScaledInputFactor = 2;
+constexpr double kUnscalingFactor = 2.5;
 // The higher it is, the more perfectly different kinds of work overlap.
 constexpr double kOverlap = 4;
 
@@ -89,7 +91,7 @@ OperandCost cost_of(const TiledOperand& operand, const Task& task, const GpuLimi
   const double per_slab = team.warpgroup_mma ? std::max(columns / 2, 16 + columns / 4)
                                              : (columns + 32) * rates_of(limits).mma_slowdown;
   const double issuing =
-      slots * kSlotClocks +
+      slots * kSlotClocks * (task.backward ? kBackwardSlotFactor : 1) +
       slices * team.slabs * (is_int8 ? kRoundingClocks + 0.75 * columns : kInstructionClocks);
   const double rows = slices * kMmaBytes * (is_int8 ? 2 : 1) * std::min(g.rows, task.batch);
   const double weights = team.holds_weights ? 0 : operand.panels * operand.weight_panel_bytes;
@@ -140,16 +142,16 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                              ? multiply
                              : cost_of(g.operand[kStateOperand], task, limits, tiling, g).time();
   const double rivals = std::min<double>(turns, team.teams) - 1;
-  const double chain =
-      (task.steps > 1 ? (team.hurries ? kHurriedExchangeLatency : kExchangeLatency) *
-                            (tiling.blocks > 1 ? kClusterExchangeFactor : 1)
-                      : 0) +
-      kAwaitedShare * awaited + cell_alone * (1 + kRivalShare * rivals);
+  const double fence = !team.hurries                 ? (task.train ? kTapeFenceLatency : 0)
+                       : task.backward && rivals > 0 ? kRivalLoadsLatency
+                                                     : 0;
+  const double chain = (task.steps > 1 ? kExchangeLatency + fence : 0) + kAwaitedShare * awaited +
+                       cell_alone * (1 + kRivalShare * rivals);
 
   const double sequences = 1. * task.batch * task.chains;
   const double streamed = sequences * g.width * unit_accesses(task, true) * task.element_bytes();
   const double through_l2 =
-      tiles * all.fetched_bytes + kStreamedShare * streamed * (is_narrow ? kNarrowRunFactor : 1) +
+      tiles * all.fetched_bytes + streamed * (is_narrow ? kNarrowRunFactor : 1) +
       sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
   // Weights that L2 cannot keep come from memory in every round.
   const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
@@ -162,17 +164,15 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double inputs = sequences * tiling.input * kVectorBytes / vector_values(tiling.arithmetic);
   const std::initializer_list<Bound> bounds{
       {all.load > all.product ? &Counts::tiled_loads : &Counts::tiled_products, turns * multiply},
-      {&Counts::tiled_cells,
-       turns * std::max(cell, (multiply + cell_alone + kTeamIdleClocks) / team.teams)},
+      {&Counts::tiled_cells, turns * std::max(cell, (multiply + cell_alone) / team.teams)},
       {&Counts::tiled_waits, chain},
       {&Counts::tiled_cache, through_l2 / (kCacheBytesPerClock * limits.multiprocessors)},
-      {&Counts::tiled_memory,
-       kMemoryFactor *
-           memory_clocks(limits, streamed * (task.backward ? kBackwardMemoryFactor : 1) + inputs +
-                                     uncached)}};
+      {&Counts::tiled_memory, memory_clocks(limits, streamed + inputs + uncached)}};
   double sum = 0;
   for (const Bound& bound : bounds) sum += std::pow(bound.clocks, kOverlap);
-  const double rounds = layers * (task.steps + (task.backward ? 0.7 : 0));
+  const bool starves = task.train && !team.hurries && team.slots * g.slot_bytes <= kShortRingBytes;
+  const double rounds =
+      layers * (starves ? kShortRingFactor : 1) * (task.steps + (task.backward ? 0.7 : 0));
   for (const Bound& bound : bounds) {
     counts.*bound.term +=
         rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;

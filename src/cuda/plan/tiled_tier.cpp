@@ -75,11 +75,14 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
     team.kept_tiles = static_cast<int>(ceil_div(tiles, blocks));
   }
   team.hurries = task.steps > 1 && 2 * tiles < 3 * blocks;
+  if (team.hurries && team.teams > 2) return false;  // The others would only take registers.
   const auto fits_registers = [&] { return registers_needed(task, tiling, g) <= g.registers; };
   team.hurries = team.hurries && fits_registers();
   if (!fits_registers()) return false;
   if (task.backward) team.runs_ahead = 2 * team.slabs * g.runs;
   while (!fits_registers()) --team.runs_ahead;
+  // With so few runs ahead, a thread mostly waits for its loads.
+  if (task.backward && 2 * team.runs_ahead < team.slabs * g.runs) return false;
   if (team.slot_panels > std::ranges::max(g.operand, {}, &TiledOperand::panels).panels)
     return false;
   // A slot has whole panels of weights. One that keeps the tensor cores busy for long gains nothing
