@@ -16,7 +16,7 @@ constexpr int64_t kLargestProjection = int64_t{512} << 20;
 // Training keeps its projected input, or its rows of gradients, for a window of the steps at a
 // time. That holds the workspace to a share of the tape, for a few more launches.
 int64_t count_windows(const Setting& setting) {
-  constexpr int64_t kSmallBytes = int64_t{16} << 20;
+  constexpr int64_t kSmallBytes = int64_t{16} << 20, kShortestWindow = 160;
   const Problem& problem = setting.problem;
   const bool forward = problem.pass == Pass::forward;
   const int64_t layers = setting.chosen->candidate.overlap_steps > 0 ? problem.stack.layers : 1;
@@ -25,10 +25,10 @@ int64_t count_windows(const Setting& setting) {
                         size_of(problem.dtype);
   if (problem.stack.chains() > 1 || bytes < kSmallBytes) return 1;
   // Backward also needs room to sum the weights' gradients, so its windows are smaller.
-  const int64_t share = forward ? 4 : 10, fewest_steps = forward ? 160 : 112;
+  const int64_t share = forward ? 5 : 8;
   const int64_t large_bytes = int64_t{forward ? 192 : 80} << 20;
   const int64_t wanted = ceil_div(bytes * share, TapeLayout(problem).bytes);
-  return std::max<int64_t>(std::min(wanted, problem.steps / fewest_steps),
+  return std::max<int64_t>(std::min(wanted, problem.steps / kShortestWindow),
                            bytes > large_bytes ? 3 : 1);
 }
 
