@@ -305,7 +305,8 @@ class BackwardWalk {
             columns(gradients, row_.gradient[stage.received[first]], count * width), operand));
       });
     }
-    for (Gemm& product : products) product.column_flags = flags_of(steps);
+    const Tensor flags = flags_of(steps);
+    for (Gemm& product : products) product.column_flags = flags;
     if (!products.empty()) call_.toolbox.gemms(call_, products);
   }
 

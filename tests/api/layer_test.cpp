@@ -348,9 +348,7 @@ TEST_P(Layer, GradientsKeepTheRangeOfF32) {
       }
     }
   }
-  check_cases(cases, 0, [&](size_t index, const check::Outcome& outcome) {
-    EXPECT_TRUE(passes(outcome)) << describe(cases[index]);
-  });
+  expect_to_pass(cases);
 }
 
 TEST_P(Layer, ForwardNamesWhatDoesNotFit) {

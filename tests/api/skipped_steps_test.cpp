@@ -13,11 +13,6 @@ class SkippedSteps : public OnEachPlace {
     test.lengths = test.falling_lengths = true;
     return test;
   }
-  static void expect_to_pass(const std::vector<Case>& tests) {
-    check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
-      EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
-    });
-  }
 };
 RONDO_ON_EACH_DEVICE(SkippedSteps);
 

@@ -29,12 +29,6 @@ class Int8Form : public ::testing::TestWithParam<std::string> {
   static Model model_of(const check::Call& call) {
     return {call.spec, call.weights, kGpu, {.weight_dtype = DType::int8}};
   }
-  static void expect_to_pass(const std::vector<Case>& tests) {
-    check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
-      EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
-      EXPECT_EQ(outcome.plans.at(0).form, "int8") << check::describe(tests[index]);
-    });
-  }
 };
 INSTANTIATE_TEST_SUITE_P(Cards, Int8Form, ::testing::Values("h100", "a100"));
 
@@ -55,7 +49,7 @@ TEST_P(Int8Form, EveryCellOfOneStageKeepsItsBoundAtEveryScale) {
       test.h0 = test.c0 = scale >= 1;
     }
   }
-  expect_to_pass(tests);
+  expect_to_pass(tests, "int8");
 }
 
 TEST_P(Int8Form, ManyTilingsAgree) {
@@ -64,7 +58,7 @@ TEST_P(Int8Form, ManyTilingsAgree) {
     tests.push_back(int8_case({.input = 200, .hidden = 384}, 1 + rank % 4, 1001));
     tests.back().plan.rank = rank;
   }
-  expect_to_pass(tests);
+  expect_to_pass(tests, "int8");
 }
 
 TEST_P(Int8Form, SmallValuesSurviveBesideALargeOne) {

@@ -32,9 +32,7 @@ TEST_F(ManyRows, OneKernelGivesTheGradientsOfBothMatrices) {
           << check::describe(test);
     }
   }
-  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
-    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
-  });
+  expect_to_pass(tests);
 }
 
 TEST_F(ManyRows, BlocksKeepTheStatesOfSeveralTiles) {
@@ -74,9 +72,7 @@ TEST_F(ManyRows, ALightTapeIsSmallerAndGivesTheSameGradients) {
       test.plan.gpu = card;
     }
   }
-  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
-    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
-  });
+  expect_to_pass(tests);
 }
 
 }  // namespace

@@ -24,12 +24,6 @@ class ScaledForm : public ::testing::TestWithParam<std::string> {
     test.plan = {.form = "scaled", .gpu = GetParam()};
     return test;
   }
-  static void expect_to_pass(const std::vector<Case>& tests) {
-    check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
-      EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
-      EXPECT_EQ(outcome.plans.at(0).form, "scaled") << check::describe(tests[index]);
-    });
-  }
   static void scale(const Tensor& tensor, double factor) {
     std::vector<float> values = tensor.to_vector<float>();
     for (float& value : values) value *= static_cast<float>(factor);
@@ -66,7 +60,7 @@ TEST_P(ScaledForm, ManyTilingsAgreeInBothPasses) {
     test.resets = rank >= 7;
     test.plan.rank = rank;
   }
-  expect_to_pass(tests);
+  expect_to_pass(tests, "scaled");
 }
 
 TEST_P(ScaledForm, SequencesOfAnyMagnitudeKeepTheirDigits) {

@@ -41,6 +41,15 @@ inline ::testing::AssertionResult passes(const check::Case& test) {
   return passes(check::check_case(test)) << "\n  in " << check::describe(test);
 }
 
+/// With a `form`, each case must also have run in it.
+inline void expect_to_pass(const std::vector<check::Case>& tests, std::string_view form = {}) {
+  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
+    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
+    if (form.empty()) return;
+    EXPECT_EQ(outcome.plans.at(0).form, form) << check::describe(tests[index]);
+  });
+}
+
 inline ::testing::AssertionResult matches_reference(const check::Call& call,
                                                     const check::Results& results) {
   return passes(check::Outcome{check::verify(call, results), {}, {}});

@@ -24,8 +24,9 @@ from rondo.torch._call import (
     steps_and_batch,
 )
 
+# Gives a tape's bytes from x, the steps and the batch.
+TapeSize: TypeAlias = Callable[[Config, Tensor, int, int], int]
 # Makes an uninitialised tensor from its shape, its strides and its type.
-TapeSize = Callable[[Config, Tensor, int, int], int]
 Empty: TypeAlias = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
 
 # What Inductor's code allocates with. They skip the dispatcher, and take a fifth of its time.

@@ -115,8 +115,8 @@ struct alignas(16) WeightExponents {
 
 struct TiledSegment {
   TensorMap maps[kTiledOperands];
-  View
-      operands[kTiledOperands];  // The first state is on the tape, or in two steps that take turns.
+  // The first state is on the tape, or in two steps that take turns.
+  View operands[kTiledOperands];
   char* weights = nullptr;       // [column tile, TiledGeometry::weight_bytes]
   float* constants = nullptr;    // [constant, padded units]
   float* carried = nullptr;      // [state, batch, padded units]
@@ -131,8 +131,8 @@ struct TiledSegment {
 struct TiledLaunch {
   TiledSegment segment[kTiledSegments];
   int segments = 1;
-  bool only_measures =
-      false;                 // The scaled form sets up twice, first to find its weights' exponents.
+  // The scaled form sets up twice, first to find its weights' exponents.
+  bool only_measures = false;
   int* timed_out = nullptr;  // In the host's memory.
 };
 
