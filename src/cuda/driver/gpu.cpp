@@ -268,10 +268,13 @@ void Gpu::launch(Handle kernel, const Launch& launch, const void* arguments, Str
 TensorMap Gpu::map_panels(const View& view, const std::array<int64_t, 3>& shape, int rows) const {
   if (is_stand_in()) return {};
   // The engine rounds f32 to TF32 as it copies, where the tensor cores would cut it off.
-  constexpr int kFloat16 = 6, kBfloat16 = 9, kTfloat32 = 11;
+  constexpr int kBytes = 0, kFloat16 = 6, kBfloat16 = 9, kTfloat32 = 11;
   constexpr int kNotInterleaved = 0, kSwizzle128 = 3, kFetchLines = 2, kFillZeros = 0;
   const DType dtype = dtype_of(view);
-  const int type = dtype == DType::f32 ? kTfloat32 : dtype == DType::f16 ? kFloat16 : kBfloat16;
+  const int type = dtype == DType::u8    ? kBytes
+                   : dtype == DType::f32 ? kTfloat32
+                   : dtype == DType::f16 ? kFloat16
+                                         : kBfloat16;
   const auto [steps, batch, depth] = shape;
   const int64_t size = size_of(dtype);
   // An axis of one may have any stride, but the driver checks that too.

@@ -115,7 +115,8 @@ struct alignas(16) WeightExponents {
 
 struct TiledSegment {
   TensorMap maps[kTiledOperands];
-  // The first state is on the tape, or in two steps that take turns.
+  // The first state is on the tape, or in two steps that take turns. In the int8 form, the steps of
+  // x are followed by those of its remainders.
   View operands[kTiledOperands];
   char* weights = nullptr;       // [column tile, TiledGeometry::weight_bytes]
   float* constants = nullptr;    // [constant, padded units]
@@ -123,6 +124,8 @@ struct TiledSegment {
   unsigned* finished = nullptr;  // [row tile, kCounterPitch]: the tiles that have been stored
   StepSpan* spans = nullptr;     // [row tile], if the steps have flags
   unsigned* ranges = nullptr;    // [operand, step, range_pitch], in the int8 and scaled forms
+  unsigned* maxima = nullptr;    // [batch, maxima_pitch], in the int8 form
+  unsigned char* has_remainders = nullptr;  // [step, row tile], in the int8 form
   // In the scaled form: [1 + blocks of the set-up]. The first has the largest of the others.
   WeightExponents* exponents = nullptr;
 };

@@ -60,6 +60,7 @@ struct TeamTiling {
   // way has a fence and polls, which wait for all other loads and stores, so those keep clear of
   // them.
   bool hurries = false;
+  bool fetches_late = false;   // The int8 form has no registers for its states while it multiplies.
   bool holds_weights = false;  // A block keeps to the same units, whose weights it loads once.
   bool warpgroup_mma = false;  // `wgmma` and tensor copies, or else `mma.sync` and `cp.async`.
 };

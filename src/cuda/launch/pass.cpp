@@ -10,7 +10,7 @@ namespace {
 
 // A card that drives a display ends launches after about two seconds.
 constexpr int64_t kLongestChunk = 2048;
-// The projected or scaled input of a chunk is the bulk of the workspace.
+// The projected, scaled or rounded input of a chunk is the bulk of the workspace.
 constexpr int64_t kLargestProjection = int64_t{512} << 20;
 
 // Training keeps its projected input, or its rows of gradients, for a window of the steps at a
@@ -42,7 +42,7 @@ Schedule schedule_of(const Setting& setting) {
     const int64_t step_bytes = problem.batch * setting.row.projected * size_of(problem.dtype);
     steps = std::clamp<int64_t>(kLargestProjection / step_bytes, 4, steps);
   }
-  if (setting.tiling().arithmetic == Arithmetic::scaled) {
+  if (has_ranges(setting.tiling().arithmetic)) {
     const int64_t step_bytes = problem.batch * problem.stack.widest_input() * size_of(DType::f16);
     steps = std::clamp<int64_t>(kLargestProjection / step_bytes, 1, steps);
   }

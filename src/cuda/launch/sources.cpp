@@ -92,13 +92,14 @@ KernelSource segment_source(const Task& task, const Tiling& tiling, Alignment al
 
 KernelSource tiled_source(const Task& task, const Tiling& tiling, TiledKernel which, bool aligned) {
   const bool prepares = which == TiledKernel::prepare;
-  // Setting up depends only on the tiles' units, and with flags on their rows. Tilings that agree
-  // on those share that kernel.
+  // Setting up depends only on the tiles' units, and with flags or remainders on their rows.
+  // Tilings that agree on those share that kernel.
   Tiling used = tiling;
   if (prepares) {
+    const bool needs_rows = task.masked || tiling.arithmetic == Arithmetic::int8;
     used.blocks = 1;
     used.team = {.units = tiling.team.units,
-                 .slabs = task.masked ? tiling.team.slabs * tiling.team.warpgroups : 1};
+                 .slabs = needs_rows ? tiling.team.slabs * tiling.team.warpgroups : 1};
     used.tile = used.warps = 1;
   }
   KernelSource source = cell_source(task, used, "TiledLaunch");

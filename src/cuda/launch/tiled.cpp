@@ -33,7 +33,10 @@ class TiledRun {
       : call_(call),
         setting_(setting),
         is_scaled_(setting.tiling().arithmetic == Arithmetic::scaled),
-        dtype_(is_scaled_ ? DType::f16 : setting.problem.dtype),
+        is_int8_(setting.tiling().arithmetic == Arithmetic::int8),
+        dtype_(is_int8_     ? DType::u8
+               : is_scaled_ ? DType::f16
+                            : setting.problem.dtype),
         steps_(first.steps),
         batch_(first.batch),
         tiling_(tiling_for_input(setting.tiling(), first.input)),
@@ -80,6 +83,10 @@ class TiledRun {
     scratch.ranges =
         take<unsigned>(kForwardOperands * rows_with_ranges() + geometry_.range_bytes / 4);
     scratch.exponents = take<WeightExponents>(is_scaled_ ? 1 + most_set_up_blocks() : 0);
+    if (!is_int8_) return;
+    scratch.maxima = take<unsigned>(int64_t{batch_} * maxima_pitch(geometry_.column_tiles));
+    scratch.has_remainders =
+        take<unsigned char>(int64_t{steps_} * ceil_div(batch_, geometry_.rows));
   }
 
   int most_set_up_blocks() const {
@@ -111,8 +118,15 @@ class TiledRun {
     return offset(segment.tape, 0, 0, setting_.row.operand[0]);
   }
 
+  int input_steps() const { return is_int8_ ? 2 * steps_ : steps_; }
+
   View input_operand(Segment& segment) {
-    if (is_scaled_) return view_of(take_rows(call_, {steps_, batch_, segment.input}, dtype_));
+    if (!is_scaled_) align_shared_input(segment);
+    if (!has_ranges(tiling_.arithmetic)) return segment.x;
+    return view_of(take_rows(call_, {input_steps(), batch_, segment.input}, dtype_));
+  }
+
+  void align_shared_input(Segment& segment) {
     // The two directions of a layer read the same input, and so can share a copy of it.
     if (given_x_.data != nullptr && segment.x == reversed(given_x_, steps_)) {
       segment.x = reversed(aligned_x_, steps_);
@@ -121,7 +135,6 @@ class TiledRun {
       align_input(call_, segment);
       aligned_x_ = segment.x;
     }
-    return segment.x;
   }
 
   void find_operands(ForwardSegment& segment, TiledSegment& scratch) {
@@ -152,7 +165,9 @@ class TiledRun {
     for (int i = 0; i < kTiledOperands; ++i) {
       if (geometry_.operand[i].depth == 0) continue;
       const bool takes_turns = !tiling_.backward && i == kStateOperand && !reads_state_from_tape();
-      const int steps = takes_turns ? std::min(steps_, 2) : steps_;
+      const int steps = takes_turns          ? std::min(steps_, 2)
+                        : i == kInputOperand ? input_steps()
+                                             : steps_;
       const View& view = scratch.operands[i];
       scratch.maps[i] = setting_.gpu.map_panels(view.step < 0 ? reversed(view, steps) : view,
                                                 {steps, batch_, geometry_.operand[i].depth},
@@ -200,6 +215,7 @@ class TiledRun {
   Call& call_;
   const Setting& setting_;
   bool is_scaled_;
+  bool is_int8_;
   DType dtype_;  // Of the operands.
   int steps_;
   int batch_;

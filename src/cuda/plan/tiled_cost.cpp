@@ -48,11 +48,11 @@ constexpr double kNarrowRunFactor = 2.1;
 constexpr double kWideBackwardFactor = 1.5;  // Its runs of f32 are half as many units.
 // Backward waits this much longer for the runs that it cannot fetch ahead.
 constexpr double kLateRunFactor = 2.1;
-// The int8 form rounds each slice of an operand, puts the input's sums aside between its two
-// products, and scales both before the cell.
-constexpr double kRoundingClocks = 60;  // A warpgroup alone also reaches only half the tensor rate.
+// The int8 form puts the input's sums aside between its two products, and scales both before the
+// cell. Then it waits for the rows' maxima.
+constexpr double kMaximaLatency = 1500;
 constexpr double kKeepingClocks = 500;
-constexpr double kScalingFactor = 2.8;
+constexpr double kScalingFactor = 2;
 // The scaled form stops between its two products too, and scales their sums.
 constexpr double kHandOverClocks = 590;
 constexpr double kScaledInputFactor = 2;
@@ -84,16 +84,14 @@ struct OperandCost {
 OperandCost cost_of(const TiledOperand& operand, const Task& task, const GpuLimits& limits,
                     const Tiling& tiling, const TiledGeometry& g) {
   const TeamTiling& team = tiling.team;
-  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
   const double slices = operand.slices;
   const double slots = ceil_div(operand.panels, team.slot_panels);
   const double columns = operand.gates * team.units;
   const double per_slab = team.warpgroup_mma ? std::max(columns / 2, 16 + columns / 4)
                                              : (columns + 32) * rates_of(limits).mma_slowdown;
-  const double issuing =
-      slots * kSlotClocks * (task.backward ? kBackwardSlotFactor : 1) +
-      slices * team.slabs * (is_int8 ? kRoundingClocks + 0.75 * columns : kInstructionClocks);
-  const double rows = slices * kMmaBytes * (is_int8 ? 2 : 1) * std::min(g.rows, task.batch);
+  const double issuing = slots * kSlotClocks * (task.backward ? kBackwardSlotFactor : 1) +
+                         slices * team.slabs * kInstructionClocks;
+  const double rows = slices * kMmaBytes * std::min(g.rows, task.batch);
   const double weights = team.holds_weights ? 0 : operand.panels * operand.weight_panel_bytes;
   const double landing = (operand.panels * g.operand_panel_bytes + weights) / kLandedBytesPerClock;
   return {overlapped({slices * per_slab * g.rows / kSlabRows, issuing}),
@@ -131,8 +129,8 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                                     : 1);
   const double cell =
       units * (kUnitClocks[pass] + (task.backward && task.light_tape ? kUnitClocks[0] / 2 : 0));
-  const double cell_alone =
-      kCellStartClocks + std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
+  const double cell_alone = kCellStartClocks + (is_int8 && task.steps > 1 ? kMaximaLatency : 0) +
+                            std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
 
   const double tiles = 1. * ceil_div(task.batch, g.rows) * task.chains * g.column_tiles;
   const double share = tiles / tiled_blocks(tiling, g, limits, task.chains, task.batch);
@@ -161,7 +159,7 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
                             : row_bytes % 64 != 0         ? kSplitSectorsFactor
                                                           : 1;
-  const double inputs = sequences * tiling.input * kVectorBytes / vector_values(tiling.arithmetic);
+  const double inputs = sequences * tiling.input * operand_value_bytes(tiling.arithmetic);
   const std::initializer_list<Bound> bounds{
       {all.load > all.product ? &Counts::tiled_loads : &Counts::tiled_products, turns * multiply},
       {&Counts::tiled_cells, turns * std::max(cell, (multiply + cell_alone) / team.teams)},
@@ -178,10 +176,10 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
         rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;
   }
   counts.tiled_launches += layers * (is_scaled ? 1.4 : 1);
-  // To find its scales, the int8 form reads all inputs once more, and the weights and the first
-  // states value by value. The scaled form converts all of those.
+  // Two forms convert all inputs, the weights and the first states. The int8 form reads the last
+  // two value by value.
   const double set_up =
-      is_int8     ? task.steps * inputs + 12 * weights + 8 * sequences * g.width
+      is_int8     ? 3 * task.steps * inputs + 12 * weights + 8 * sequences * g.width
       : is_scaled ? kScaledInputFactor * task.steps * inputs + 5 * weights + 6 * sequences * g.width
                   : 2 * weights;
   counts.tiled_set_up += layers * memory_clocks(limits, set_up);

@@ -42,8 +42,12 @@ int registers_needed(const Task& task, const Tiling& tiling, const TiledGeometry
            (g.padded_units > g.width ? 8 : 0) + (words == g.run ? 10 : 0) + extras;
   }
   if (tiling.arithmetic == Arithmetic::int8) {
-    const int products = g.operand[0].gates * per_bank / 2 + g.operand[1].gates * per_bank;
-    return std::max(products, g.sums) + carried * per_bank + 44 + extras;
+    const int products =
+        g.operand[kInputOperand].gates * per_bank / 2 + g.operand[kStateOperand].gates * per_bank;
+    const int states = carried * per_bank;
+    const bool fetches_early = team.kept_tiles == 0 && !team.fetches_late;
+    return std::max(products + (fetches_early ? states : 0), g.sums + states) + 28 +
+           6 * team.slabs + extras;
   }
   const int recorded = 1 + (task.light_tape ? cell.states.size - 1
                             : task.train    ? cell.taped_values()
@@ -78,6 +82,7 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   if (team.hurries && team.teams > 2) return false;  // The others would only take registers.
   const auto fits_registers = [&] { return registers_needed(task, tiling, g) <= g.registers; };
   team.hurries = team.hurries && fits_registers();
+  team.fetches_late = tiling.arithmetic == Arithmetic::int8 && !fits_registers();
   if (!fits_registers()) return false;
   if (task.backward) team.runs_ahead = 2 * team.slabs * g.runs;
   while (!fits_registers()) --team.runs_ahead;
@@ -85,11 +90,9 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   if (task.backward && 2 * team.runs_ahead < team.slabs * g.runs) return false;
   if (team.slot_panels > std::ranges::max(g.operand, {}, &TiledOperand::panels).panels)
     return false;
-  // A slot has whole panels of weights. One that keeps the tensor cores busy for long gains nothing
-  // from growing.
-  const int weight_panels = g.slot_slices / kPanelSlices;
-  if (weight_panels == 0) return false;
-  if (weight_panels > 1 && weight_panels * team.slabs * gates * team.units > 256) return false;
+  // A slot that keeps the tensor cores busy for long gains nothing from growing.
+  if (team.slot_panels > 1 && team.slot_panels * team.slabs * gates * team.units > 256)
+    return false;
   const int taken = g.shared_bytes + team.kept_tiles * g.kept_tile_bytes;
   const int slot_bytes = g.slot_bytes + g.range_bytes;
   team.slots = std::min(kMaxSlots, (limits.shared_bytes - taken) / slot_bytes);
@@ -109,10 +112,8 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
                std::vector<Tiling>& found) {
   for (const bool holds_weights : {true, false}) {
     for (const int blocks : {1, 2, 4}) {
-      // Sharing the operand's copies pays only where weights compete with them, or where the
-      // products take bytes and so use them up twice as fast.
-      const bool loads_are_few = holds_weights && tiling.arithmetic != Arithmetic::int8;
-      if (blocks > 1 && (loads_are_few || !tiling.team.warpgroup_mma)) break;
+      // Sharing the operand's copies pays only where weights compete with them.
+      if (blocks > 1 && (holds_weights || !tiling.team.warpgroup_mma)) break;
       for (const int slot_panels : {1, 2, 4}) {
         Tiling tried = tiling;
         tried.team.holds_weights = holds_weights;
@@ -130,9 +131,8 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
 
 void try_teams(Tiling tiling, const Task& task, const GpuLimits& limits,
                std::vector<Tiling>& found) {
-  const int most_slabs = tiling.arithmetic == Arithmetic::int8 ? 1 : 2;
   for (const int units : kUnits) {
-    for (int slabs = 1; slabs <= most_slabs; ++slabs) {
+    for (int slabs = 1; slabs <= 2; ++slabs) {
       for (const auto [warpgroups, teams] : kTeams) {
         tiling.team = {.units = units,
                        .slabs = slabs,
@@ -186,7 +186,8 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
       .light_tape = task.light_tape};
   std::vector<Tiling> found;
   try_teams(tiling, task, limits, found);
-  if (task.int8_weights && std::max(task.input, task.shape().widest()) <= kDeepestInt8) {
+  if (task.int8_weights && !task.operand_masks &&
+      std::max(task.input, task.shape().widest()) <= kDeepestInt8) {
     tiling.arithmetic = Arithmetic::int8;
     try_teams(tiling, task, limits, found);
   }
@@ -208,7 +209,9 @@ int tiled_blocks(const Tiling& tiling, const TiledGeometry& geometry, const GpuL
   const int resident =
       tiling.blocks > 1 ? limits.clusters[tiling.blocks] * tiling.blocks : limits.multiprocessors;
   const int in_row = segments * geometry.column_tiles;
-  const bool keeps_units = tiling.team.holds_weights || tiling.backward;
+  // The int8 form's tiles of the same rows wait for each other, so they must run side by side.
+  const bool keeps_units =
+      tiling.team.holds_weights || tiling.backward || tiling.arithmetic == Arithmetic::int8;
   const int usable = keeps_units ? resident / in_row * in_row : resident;
   return static_cast<int>(std::min<int64_t>(usable, count_tiles(geometry, segments, batch)));
 }

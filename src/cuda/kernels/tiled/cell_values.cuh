@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/tiled/product.cuh"
+#include "cuda/kernels/tiled/rounding.cuh"
 #include "cuda/kernels/tiled/runs.cuh"
 
 namespace rondo::cuda {
@@ -192,9 +193,22 @@ class CellValues {
 #pragma unroll
     for (int unit = 0; unit < kRun; ++unit) operand[unit] = flags.reset() ? 0 : state[unit] * scale;
     apply_mask(operand, row, run);
-    Runs<K, typename K::Operand, Rows::given, Use::shared>(scratch_.operands[1], step % 2, place_,
-                                                           step < segment_.steps())
+    Runs<K, typename K::Operand, Rows::given, Use::shared>(
+        scratch_.operands[kStateOperand], step % 2, place_, step < segment_.steps())
         .store(operand, row, run);
+  }
+
+  // Its rows are whole panels, so they have room for a run that reaches past the width.
+  __forceinline__ void feed_bytes(int step, const Run& state, const Rounder& rounder,
+                                  StepFlags<K> flags, int row, int run) const {
+    unsigned words[kRun / 4];
+#pragma unroll
+    for (int i = 0; i < kRun / 4; ++i) words[i] = flags.reset() ? 0 : rounder.bytes(state + 4 * i);
+    const View& view = scratch_.operands[kStateOperand];
+    char* const first = element_at<char>(view, step % 2, place_.sequence, 0) + place_.unit;
+    store_words<kRun / 4>(
+        first + Place<K>::sequences_to(row) * view.sequence + Place<K>::units_to(run), words,
+        place_.has_row(row) && place_.has_unit(Place<K>::units_to(run)));
   }
 
   __forceinline__ void tape_state(int step, const Run& state, StepFlags<K> flags, int row,

@@ -4,6 +4,7 @@
 #include "cuda/kernels/tiled/cell_values.cuh"
 #include "cuda/kernels/tiled/items.cuh"
 #include "cuda/kernels/tiled/product.cuh"
+#include "cuda/kernels/tiled/row_maxima.cuh"
 #include "cuda/kernels/tiled/scaling.cuh"
 
 namespace rondo::cuda {
@@ -26,10 +27,10 @@ class ForwardTile : CellValues<K> {
 
   // `announce` follows the stores that the next step reads.
   template <class Announce>
-  __forceinline__ void run(Product<K>& product, const Announce& announce) {
+  __forceinline__ void run(Product<K>& product, const Announce& announce, bool has_remainders) {
     if constexpr (K::kCopiesConstants) Base::copy_constants();
     if constexpr (K::kInt8) {
-      multiply_bytes(product);
+      multiply_bytes(product, has_remainders);
     } else if constexpr (K::kScaled) {
       multiply_scaled(product);
     } else {
@@ -47,10 +48,14 @@ class ForwardTile : CellValues<K> {
     }
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
-      if constexpr (K::kInt8 || K::kScaled) widen_range(row);
+      if constexpr (K::kScaled) widen_range(row);
     }
     // A branch between the runs would keep their arithmetic from overlapping.
-    if (is_last()) store_last_states();
+    if (is_last()) {
+      store_last_states();
+    } else if constexpr (K::kInt8) {
+      feed_bytes();
+    }
     announce();
     if constexpr (kRecordsLate) {
       for_each_run<K>([&](int row, int run) { store(records[row][run], row, run); });
@@ -141,21 +146,26 @@ class ForwardTile : CellValues<K> {
   }
 
   // The two operands have different scales, so their sums meet only as floats.
-  __forceinline__ void multiply_bytes(Product<K>& product) {
+  __forceinline__ void multiply_bytes(Product<K>& product, bool has_remainders) {
+    constexpr bool kFetchesLate = K::kKeepsTiles || K::kTeam.fetches_late;
     product.wait_for_turn();
     IntegerSums<K> integers;
-    product.template start<kInputOperand>(integers);
+    product.start(integers);
     product.template add<kInputOperand>(integers);
     product.finish(integers);
+    if (has_remainders) {
+      integers.make_room_for_remainders();
+      product.template add<kInputOperand>(integers);
+      product.finish(integers);
+    }
     const auto kept = integers.keep();
-    product.template start<kStateOperand>(integers);
+    product.start(integers);
     product.template add<kStateOperand>(integers, [&] {
-      if constexpr (!K::kKeepsTiles) fetch();
+      if constexpr (!kFetchesLate) fetch();
     });
     product.pass_turn();
     Base::wait_for_constants();
     product.finish(integers);
-    if constexpr (K::kKeepsTiles) fetch();
     for_each_index<K::kGeometry.banks>([&]<int kBank>() {
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) {
@@ -164,6 +174,8 @@ class ForwardTile : CellValues<K> {
         add_scaled<kStateOperand, kBank>(integers, run);
       }
     });
+    if constexpr (K::kTeam.fetches_late) sums_.hold_all();
+    if constexpr (kFetchesLate) fetch();
   }
 
   template <int kIndex, int kBank, class Unscaled>
@@ -181,14 +193,36 @@ class ForwardTile : CellValues<K> {
     }
   }
 
+  __forceinline__ void feed_bytes() {
+    const RowMaxima<K> maxima(Base::scratch_, place_, step_ - span_.first);
+#pragma unroll
+    for (int row = 0; row < K::kThreadRows; ++row) maxima.tell(row, largest_fed(row));
+    maxima.gather(largest_);
+#pragma unroll
+    for (int row = 0; row < K::kThreadRows; ++row) {
+      const Rounder rounder(largest_[row]);
+      post(next_range(row), rounder.scale(), place_.unit == 0 && place_.has_row(row));
+#pragma unroll
+      for (int run = 0; run < K::kRuns; ++run) {
+        Run state;
+        states_[0][row][run].unpack(state);
+        Base::feed_bytes(step_ + 1, state, rounder, next_flags_[row], row, run);
+      }
+    }
+  }
+
+  __forceinline__ float largest_fed(int row) const {
+    return next_flags_[row].reset() ? 0 : largest_[row];
+  }
+  __forceinline__ unsigned* next_range(int row) const {
+    return ranges_of(Base::scratch_, kStateOperand, step_ + 1, segment_.steps(), place_.batch) +
+           place_.sequence + Place<K>::sequences_to(row);
+  }
+
   // The four lanes that share a row tell the next step how large this part of its operand is.
   __forceinline__ void widen_range(int row) const {
-    const bool is_reset = next_flags_[row].reset();
-    const float largest = across_row<4, true>(is_reset ? 0 : largest_[row], larger_magnitude);
-    const unsigned word = K::kInt8 ? Range::of(largest).word
-                                   : ScaledRange::of(exponent_of(largest), next_exponent(row)).word;
-    unsigned* ranges = ranges_of(Base::scratch_, 1, step_ + 1, segment_.steps(), place_.batch);
-    raise_to(ranges + place_.sequence + Place<K>::sequences_to(row), word,
+    const float largest = across_row<4, true>(largest_fed(row), larger_magnitude);
+    raise_to(next_range(row), ScaledRange::of(exponent_of(largest), next_exponent(row)).word,
              threadIdx.x % 4 == 0 && place_.has_row(row) && step_ + 1 < segment_.steps());
   }
 
@@ -266,8 +300,10 @@ class ForwardTile : CellValues<K> {
   }
 
   __forceinline__ void pass_on(const Results& results, int row, int run) {
-    Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run,
-               K::kScaled ? scale_for(next_exponent(row)) : 1);
+    if constexpr (!K::kInt8) {
+      Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run,
+                 K::kScaled ? scale_for(next_exponent(row)) : 1);
+    }
     Base::tape_state(step_ + 1, results.state[0], next_flags_[row], row, run);
     for_each_index<kOutputs, 1>([&]<int kI>() {
       EitherRuns<K>(segment_.output(kI), step_, place_).store(results.output[kI], row, run);
@@ -287,8 +323,7 @@ class ForwardTile : CellValues<K> {
       const EitherRuns<K> out(segment_.state_out(kI), 0, place_);
       for_each_run<K>([&](int row, int run) {
         Run values;
-#pragma unroll
-        for (int unit = 0; unit < kRun; ++unit) values[unit] = states_[kI][row][run][unit];
+        states_[kI][row][run].unpack(values);
         out.store(values, row, run);
       });
     });

@@ -25,9 +25,9 @@ constexpr int kMbarriers = 2 * kMaxSlots + 3 * kMaxTeams + 2;
 // In words. Each counter of finished tiles has a cache line of its own, since many blocks poll it.
 constexpr int kCounterPitch = 32;
 
-// The int8 form may multiply a row several times; see rounding.cuh. Up to this depth, the sums of
-// all those copies fit 32 bits.
-constexpr int kMostCopies = 16;
+// A row's remainders are this many times finer than its bytes; see rounding.cuh. Up to this depth,
+// the sums of both fit 32 bits.
+constexpr int kRemainderSteps = 16;
 constexpr int kDeepestInt8 = 8192;
 constexpr int kRowLanes = 8;  // That look through one row together.
 
@@ -36,6 +36,12 @@ constexpr int row_lanes(int depth) { return depth > 128 ? 32 : kRowLanes; }
 
 // In words. The ranges of each step start on a vector.
 constexpr int range_pitch(int batch) { return round_up(batch, 4); }
+// In words. The int8 form has one for each column tile of a row, and polls them as vectors.
+constexpr int maxima_pitch(int column_tiles) { return round_up(column_tiles, 4); }
+
+constexpr int operand_value_bytes(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::int8 ? 1 : kVectorBytes / vector_values(arithmetic);
+}
 
 // The gates that get one sum of the input's product and the state's.
 constexpr int shared_gates(const cells::Declaration& cell) {
@@ -136,7 +142,8 @@ constexpr int team_registers(const TeamTiling& team) {
 }
 
 constexpr void lay_out_operands(TiledGeometry& g, const cells::CellShape& shape,
-                                const Tiling& tiling, int element_bytes) {
+                                const Tiling& tiling) {
+  const int element_bytes = operand_value_bytes(tiling.arithmetic);
   const cells::Declaration& cell = *shape.cell;
   const cells::Stage& stage = cell.stages[0];
   if (!tiling.backward || tiling.light_tape) {
@@ -164,17 +171,14 @@ constexpr void lay_out_operands(TiledGeometry& g, const cells::CellShape& shape,
     });
     ++g.banks;
   }
-  // A panel of int8 weights is as deep as two of the operand, so those come in pairs.
-  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
-  const int together = is_int8 ? 2 : 1;
-  g.slot_slices = tiling.team.slot_panels * kPanelSlices / together;
+  g.slot_slices = tiling.team.slot_panels * kPanelSlices;
   g.constants = cell.constants.size;
   for (TiledOperand& operand : g.operand) {
-    operand.panels = round_up(ceil_div(operand.depth * element_bytes, kPanelBytes), together);
-    operand.slices = ceil_div(operand.depth * element_bytes, together * kMmaBytes);
+    operand.panels = ceil_div(operand.depth * element_bytes, kPanelBytes);
+    operand.slices = ceil_div(operand.depth * element_bytes, kMmaBytes);
     operand.first_scales = g.constants;
-    if (is_int8) g.constants += operand.gates;
-    operand.weight_panel_bytes = operand.gates * tiling.team.units * kPanelBytes / together;
+    if (tiling.arithmetic == Arithmetic::int8) g.constants += operand.gates;
+    operand.weight_panel_bytes = operand.gates * tiling.team.units * kPanelBytes;
     operand.weights_at = g.weight_bytes;
     g.weight_bytes += operand.panels * operand.weight_panel_bytes;
     operand.slots = ceil_div(operand.panels, tiling.team.slot_panels);
@@ -194,7 +198,7 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   g.padded_units = g.column_tiles * team.units;
   g.run = team.units % (4 * vector) == 0 && tiling.arithmetic != Arithmetic::scaled ? vector : 4;
   g.runs = team.units / (4 * g.run);
-  lay_out_operands(g, shape, tiling, kVectorBytes / vector);
+  lay_out_operands(g, shape, tiling);
   g.sums = team.slabs * g.banks * team.units / 2;
 
   g.operand_panel_bytes = g.rows * kPanelBytes;

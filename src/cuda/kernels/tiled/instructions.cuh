@@ -295,26 +295,27 @@ __forceinline__ void wgmma(float* sums, unsigned first_a, unsigned first_b) {
   // clang-format on
 }
 
-#define RONDO_WGMMA_OF_BYTES(columns, count, a_names)                                       \
-  if constexpr (kColumns >= (columns)) {                                                    \
-    asm volatile(                                                                           \
-        "{ .reg .pred p; setp.ne.b32 p, %0, 0; wgmma.mma_async.sync.aligned.m64n" #columns  \
-        "k32.s32.s8.s8 {" RONDO_NAMES##count "}, {" a_names "}, %1, p; }"                   \
-        : "+r"(flag), "+l"(b), RONDO_SUMS##count("+r")                                      \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));                                          \
-    wgmma_of_bytes<kColumns - (columns)>(sums + (count), a, first_b + 8 * (columns), adds); \
+#define RONDO_WGMMA_OF_BYTES(columns, count, adds_name)                                            \
+  if constexpr (kColumns >= (columns)) {                                                           \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, " adds_name                                       \
+                 ", 0;"                                                                            \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32.s8.s8 {" RONDO_NAMES##count \
+                 "}, %0, %1, p; }"                                                                 \
+                 : "+l"(a), "+l"(b), RONDO_SUMS##count("+r")                                       \
+                 : "r"(int{adds}));                                                                \
+    wgmma_of_bytes<kColumns - (columns)>(sums + (count), first_a, first_b + 8 * (columns), adds);  \
   } else
 
-// The same for int8, with `a` in registers. Unless it `adds`, it replaces the sums.
+// The same for int8. Unless it `adds`, it replaces the sums.
 template <int kColumns>
-__forceinline__ void wgmma_of_bytes(int* sums, uint4 a, unsigned first_b, bool adds) {
-  [[maybe_unused]] int flag = adds;
+__forceinline__ void wgmma_of_bytes(int* sums, unsigned first_a, unsigned first_b, bool adds) {
+  [[maybe_unused]] unsigned long long a = kPanelLayout | first_a;
   [[maybe_unused]] unsigned long long b = kPanelLayout | first_b;
   // clang-format off
-  RONDO_WGMMA_OF_BYTES(192, 96, "%98,%99,%100,%101") RONDO_WGMMA_OF_BYTES(128, 64, "%66,%67,%68,%69")
-  RONDO_WGMMA_OF_BYTES(96, 48, "%50,%51,%52,%53") RONDO_WGMMA_OF_BYTES(64, 32, "%34,%35,%36,%37")
-  RONDO_WGMMA_OF_BYTES(48, 24, "%26,%27,%28,%29") RONDO_WGMMA_OF_BYTES(32, 16, "%18,%19,%20,%21")
-  RONDO_WGMMA_OF_BYTES(16, 8, "%10,%11,%12,%13") {
+  RONDO_WGMMA_OF_BYTES(256, 128, "%130") RONDO_WGMMA_OF_BYTES(192, 96, "%98")
+  RONDO_WGMMA_OF_BYTES(128, 64, "%66") RONDO_WGMMA_OF_BYTES(96, 48, "%50")
+  RONDO_WGMMA_OF_BYTES(64, 32, "%34") RONDO_WGMMA_OF_BYTES(48, 24, "%26")
+  RONDO_WGMMA_OF_BYTES(32, 16, "%18") RONDO_WGMMA_OF_BYTES(16, 8, "%10") {
     static_assert(kColumns == 0);
   }
   // clang-format on

@@ -1,13 +1,14 @@
 // The tiled tier's kernel, for thousands of sequences.
 //
 // Owns:      A block takes every `gridDim.x`th tile, and its teams take those in turn. If it holds
-//            weights or runs backward, the grid is such that its tiles all have the same units. If
-//            it keeps its tiles, their states never leave it.
+//            weights, runs backward or multiplies bytes, the grid is such that its tiles all have
+//            the same units. If it keeps its tiles, their states never leave it.
 // Per step:  The loader streams a tile's panels into the ring. A team multiplies them, runs the
 //            cell on the sums in its registers and stores the results. An announcer then counts the
 //            tile as finished, and the watchers of other blocks let their loaders go on.
-// Progress:  A tile waits only for the same rows of the step before. With more than one round the
-//            launch is cooperative, so those tiles' blocks are running; the wait also times out.
+// Progress:  A tile waits only for the same rows of the step before, and in the int8 form for those
+//            of its own step, which other blocks have. With more than one round the launch is
+//            cooperative, so those blocks are running; the waits also time out.
 #pragma once
 
 #include "cuda/kernels/tiled/backward.cuh"
@@ -41,7 +42,7 @@ __forceinline__ void run_team(const Arguments& arguments, int team, int team_war
       } else if constexpr (K::kBackward) {
         work.run(product, announce, totals);
       } else {
-        work.run(product, announce);
+        work.run(product, announce, tile.has_remainders());
       }
     } else {
       product.skip(tile);
@@ -49,6 +50,7 @@ __forceinline__ void run_team(const Arguments& arguments, int team, int team_war
     owner = owner + 1 == kTeams ? 0 : owner + 1;
   }
   if constexpr (K::kBackward) totals.store(arguments);
+  if (load_word(Ring<K>::gave_up()) != 0) *arguments.launch.timed_out = 1;
 }
 
 template <class Config, class Arguments>

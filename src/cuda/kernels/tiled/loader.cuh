@@ -20,6 +20,7 @@ class Loader {
       // What needs no other tile comes first, so that its product runs while they finish.
       if (tile.multiplies_inputs()) {
         load_operand<kInputOperand>(tile, tile.round());
+        if (tile.has_remainders()) load_operand<kInputOperand>(tile, sizes_.steps + tile.round());
         if constexpr (K::kBackward) load_operand<kStateOperand>(tile, tile.round());
         if constexpr (kHasEngine) warm_next<kInputOperand>(tile);
         if constexpr (kHasEngine && K::kBackward) warm_next<kStateOperand>(tile);

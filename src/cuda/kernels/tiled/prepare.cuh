@@ -85,7 +85,7 @@ template <class K>
 __forceinline__ void hand_over_state(const Segment<K>& segment, const TiledSegment& scratch) {
   constexpr int kRunsInRow = ceil_div(K::kWidth, K::kRun);
   // A single step may take its operand from the caller's state as it lies.
-  if (scratch.operands[1].data == segment.state_in(0).data) return;
+  if (scratch.operands[kStateOperand].data == segment.state_in(0).data) return;
   for_each_item(static_cast<long long>(segment.batch()) * kRunsInRow, [&](long long item) {
     const Place<K> place{static_cast<int>(item / kRunsInRow),
                          static_cast<int>(item % kRunsInRow) * K::kRun, segment.batch()};
@@ -121,14 +121,17 @@ __forceinline__ void prepare_tiled(const Arguments& arguments) {
         measures ? measure_weights(segment) : read_measured(scratch.exponents + 1));
     if (threadIdx.x == 0) scratch.exponents[measures ? 1 + blockIdx.x : 0] = exponents;
     if (measures) return;
-    pack_weights<K, 0>(segment.input_matrix(), scratch.weights, scale_for(exponents.matrix[0]));
-    pack_weights<K, 1>(segment.matrix(kMatrix), scratch.weights, scale_for(exponents.matrix[1]));
+    pack_weights<K, kInputOperand>(segment.input_matrix(), scratch.weights,
+                                   scale_for(exponents.matrix[kInputOperand]));
+    pack_weights<K, kStateOperand>(segment.matrix(kMatrix), scratch.weights,
+                                   scale_for(exponents.matrix[kStateOperand]));
     scale_inputs(segment, scratch);
     scale_first_state(segment, scratch);
   } else if constexpr (K::kInt8) {
-    pack_bytes<K, 0>(segment.input_matrix(), scratch);
-    pack_bytes<K, 1>(segment.matrix(kMatrix), scratch);
-    find_ranges(segment, scratch);
+    pack_bytes<K, kInputOperand>(segment.input_matrix(), scratch);
+    pack_bytes<K, kStateOperand>(segment.matrix(kMatrix), scratch);
+    round_first_state(segment, scratch);
+    round_inputs(segment, scratch);
   } else {
     for_each_index<kTiledOperands>([&]<int kI>() {
       if constexpr (K::kGeometry.operand[kI].depth > 0) {
@@ -141,7 +144,8 @@ __forceinline__ void prepare_tiled(const Arguments& arguments) {
   for_each_item(ceil_div(segment.batch(), kSlabRows),
                 [&](int tile) { scratch.finished[tile * kCounterPitch] = 0; });
   if constexpr (K::kMasked) find_spans(segment, scratch.spans);
-  if constexpr (!K::kBackward && (K::kTrain || !K::kScaled)) hand_over_state(segment, scratch);
+  if constexpr (!K::kBackward && (K::kTrain || !(K::kScaled || K::kInt8)))
+    hand_over_state(segment, scratch);
   if constexpr (K::kBackward && K::kRow.totals > 0) {
     constexpr int kTotals = K::kRow.totals;
     if (segment.adds_to_totals()) return;

@@ -1,4 +1,4 @@
-// What the int8 form needs before its steps: weights as bytes, and the ranges of the operands.
+// What the int8 form needs before its steps: the weights, x and the first state as bytes.
 #pragma once
 
 #include "cuda/kernels/tiled/cell_values.cuh"
@@ -38,7 +38,7 @@ __forceinline__ void pack_bytes(const View& matrix, const TiledSegment& scratch)
       unsigned words[4] = {};
 #pragma unroll
       for (int byte = 0; byte < kVectorBytes; ++byte) {
-        const float value = weight(panel * kPanelBytes + lane * kVectorBytes + depth_of_byte(byte));
+        const float value = weight(panel * kPanelBytes + lane * kVectorBytes + byte);
         words[byte / 4] |= (__float2int_rn(value * multiplier) & 0xFF) << (byte % 4 * 8);
       }
       store_words<4>(scratch.weights + tile * kTileBytes + kOperand.weights_at +
@@ -48,58 +48,135 @@ __forceinline__ void pack_bytes(const View& matrix, const TiledSegment& scratch)
   });
 }
 
+// A row of x in the registers of neighbouring lanes, which each have every so many vectors.
 template <class K>
-__forceinline__ Range range_of_input(const F16* row, int lane, bool wanted) {
-  constexpr int kDepth = K::kGeometry.operand[0].depth;
-  constexpr int kValues = kVectorBytes / sizeof(F16);
-  float largest = 0, sum = 0;
-#pragma unroll 8
-  for (int first = 0; first < kDepth; first += kRowLanes * kValues) {
-    const int at = first + lane * kValues;
-    unsigned words[4] = {};
-    load_words<4, Use::once>(words, row + at, wanted && at < kDepth);
+class InputRow {
+  static constexpr int kDepth = K::kGeometry.operand[kInputOperand].depth;
+  static constexpr int kValues = kVectorBytes / sizeof(F16);
+
+ public:
+  static constexpr int kLanes = kDepth > 512 ? 32 : kRowLanes;
+
+  __forceinline__ InputRow(const F16* row, bool wanted) {
+    for_each_vector([&](int vector, int at) {
+      load_words<4, Use::once>(words_[vector], row + at, wanted && at < kDepth);
+    });
+    float sum = 0;
+    for_each_vector([&](int vector, int at) {
 #pragma unroll
-    for (int i = 0; i < kValues; ++i) {
-      const bool exists = kDepth % kValues == 0 || at + i < kDepth;
-      const float value = exists ? decode<F16>(words[i / 2] >> (i % 2 * 16)) : 0;
-      largest = larger_magnitude(largest, value);
-      sum += fabsf(value);
-    }
+      for (int i = 0; i < kValues; ++i) {
+        largest_ = larger_magnitude(largest_, value(vector, at, i));
+        sum += fabsf(value(vector, at, i));
+      }
+    });
+    largest_ = across_row<kLanes>(largest_, larger_magnitude);
+    sum = across_row<kLanes>(sum, [](float a, float b) { return a + b; });
+    is_uneven_ = largest_ > sum * (kEvenRow / kDepth);
+    // The compiler would keep the values as f32, which leaves room for fewer threads.
+#pragma unroll
+    for (int i = 0; i < 4 * kVectors; ++i) hold(words_[i / 4][i % 4]);
   }
-  return Range::of(
-      across_row<kRowLanes>(largest, larger_magnitude),
-      across_row<kRowLanes>(sum, [](float a, float b) { return a + b; }) * (1.F / kDepth));
-}
 
-template <class K>
-__forceinline__ Range range_of_given_state(const Segment<K>& segment, int sequence, int lane,
-                                           bool wanted) {
-  float largest = 0;
-#pragma unroll 8
-  for (int unit = lane; unit < K::kWidth; unit += kRowLanes) {
-    largest =
-        larger_magnitude(largest, Either<F16>::read(segment.state_in(0), sequence, unit, wanted));
+  __forceinline__ bool is_uneven() const { return is_uneven_; }
+  __forceinline__ Rounder rounder() const { return Rounder(largest_); }
+
+  template <bool kRemainders>
+  __forceinline__ void store(char* to) const {
+    for_each_vector([&](int vector, int at) {
+      float values[kValues];
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) values[i] = value(vector, at, i);
+      const auto four = [&](int first) {
+        if constexpr (kRemainders) return is_uneven_ ? rounder().remainders(values + first) : 0;
+        return rounder().bytes(values + first);
+      };
+      const unsigned words[] = {four(0), four(4)};
+      store_words<2>(to + at, words, at < kDepth);
+    });
   }
-  return Range::of(across_row<kRowLanes>(largest, larger_magnitude));
-}
 
-// The later states' ranges start at zero, and the tiles that make those states widen them.
-template <class K>
-__forceinline__ void find_ranges(const Segment<K>& segment, const TiledSegment& scratch) {
-  const int steps = segment.steps(), batch = segment.batch(), pitch = range_pitch(batch);
-  for_each_item(static_cast<long long>(steps) * pitch * kRowLanes, [&](long long item) {
-    const int lane = item % kRowLanes;
-    const int step = item / kRowLanes / pitch;
-    const int sequence = item / kRowLanes - static_cast<long long>(step) * pitch;
+ private:
+  static constexpr int kVectors = ceil_div(kDepth, kLanes* kValues);
+
+  template <class Visit>
+  static __forceinline__ void for_each_vector(const Visit& visit) {
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) visit(i, (i * kLanes + threadIdx.x % kLanes) * kValues);
+  }
+  __forceinline__ float value(int vector, int at, int i) const {
+    const bool exists = kDepth % kValues == 0 || at + i < kDepth;
+    return exists ? decode<F16>(words_[vector][i / 2] >> (i % 2 * 16)) : 0;
+  }
+
+  unsigned words_[kVectors][4] = {};
+  float largest_ = 0;
+  bool is_uneven_;
+};
+
+// Says whether one of this thread's rows is uneven.
+template <bool kRemainders, class K>
+__forceinline__ bool round_row_tile(const Segment<K>& segment, const TiledSegment& scratch,
+                                    int step, int row_tile) {
+  constexpr int kRows = K::kGeometry.rows, kLanes = InputRow<K>::kLanes;
+  const int steps = segment.steps(), batch = segment.batch();
+  const int end = min(batch, (row_tile + 1) * kRows);
+  bool is_uneven = false;
+#pragma unroll 1
+  for (int sequence = row_tile * kRows + threadIdx.x / kLanes; sequence < end;
+       sequence += kPrepareThreads / kLanes) {
     const StepFlags<K> flags = CellValues<K>(segment, scratch, {sequence, 0, batch}).flags(step, 0);
-    const bool runs = sequence < batch && flags.active();
-    const Range input =
-        range_of_input<K>(element_at<F16>(segment.x(), step, sequence, 0), lane, runs);
-    Range state;
-    if (step == 0) state = range_of_given_state(segment, sequence, lane, runs && !flags.reset());
-    if (lane < kForwardOperands) {
-      ranges_of(scratch, lane, step, steps, batch)[sequence] = lane == 0 ? input.word : state.word;
+    const InputRow<K> row(element_at<F16>(segment.x(), step, sequence, 0), flags.active());
+    row.template store<kRemainders>(element_at<char>(
+        scratch.operands[kInputOperand], kRemainders ? steps + step : step, sequence, 0));
+    is_uneven |= row.is_uneven();
+    if (!kRemainders && threadIdx.x % kLanes == 0) {
+      ranges_of(scratch, kInputOperand, step, steps, batch)[sequence] = row.rounder().scale();
     }
+  }
+  return is_uneven;
+}
+
+// A block takes a tile's rows of one step, so that it can leave their remainders out if none has
+// any.
+template <class K>
+__forceinline__ void round_inputs(const Segment<K>& segment, const TiledSegment& scratch) {
+  const int row_tiles = ceil_div(segment.batch(), K::kGeometry.rows);
+  for (int item = blockIdx.x; item < segment.steps() * row_tiles; item += gridDim.x) {
+    const int step = item / row_tiles, row_tile = item % row_tiles;
+    const bool is_uneven =
+        __syncthreads_or(round_row_tile<false>(segment, scratch, step, row_tile));
+    if (is_uneven) round_row_tile<true>(segment, scratch, step, row_tile);
+    if (threadIdx.x == 0) scratch.has_remainders[item] = is_uneven;
+  }
+}
+
+// This also clears the words in which the tiles compare the later states.
+template <class K>
+__forceinline__ void round_first_state(const Segment<K>& segment, const TiledSegment& scratch) {
+  constexpr int kLanes = row_lanes(K::kWidth), kPitch = maxima_pitch(K::kGeometry.column_tiles);
+  const int batch = segment.batch();
+  for_each_item(1LL * batch * kLanes, [&](long long item) {
+    const int sequence = item / kLanes, lane = item % kLanes;
+    const bool is_reset = CellValues<K>(segment, scratch, {sequence, 0, batch}).flags(0, 0).reset();
+    const auto read = [&](int unit) {
+      return Either<F16>::read(segment.state_in(0), sequence, unit, unit < K::kWidth && !is_reset);
+    };
+    float largest = 0;
+#pragma unroll 8
+    for (int unit = lane; unit < K::kWidth; unit += kLanes) {
+      largest = larger_magnitude(largest, read(unit));
+    }
+    const Rounder rounder(across_row<kLanes>(largest, larger_magnitude));
+    char* const to = element_at<char>(scratch.operands[kStateOperand], 0, sequence, 0);
+#pragma unroll 2
+    for (int unit = 4 * lane; unit < K::kWidth; unit += 4 * kLanes) {
+      const float four[] = {read(unit), read(unit + 1), read(unit + 2), read(unit + 3)};
+      *reinterpret_cast<unsigned*>(to + unit) = rounder.bytes(four);
+    }
+    if (lane == 0)
+      ranges_of(scratch, kStateOperand, 0, segment.steps(), batch)[sequence] = rounder.scale();
+    for (int tile = lane; tile < kPitch; tile += kLanes)
+      scratch.maxima[sequence * kPitch + tile] = 0;
   });
 }
 

@@ -49,8 +49,8 @@ __forceinline__ WeightExponents measure_weights(const Segment<K>& segment) {
       }
     });
   });
-  return {{exponent_of(largest_weight<K, 0>(segment.input_matrix())),
-           exponent_of(largest_weight<K, 1>(segment.matrix(kMatrix)))},
+  return {{exponent_of(largest_weight<K, kInputOperand>(segment.input_matrix())),
+           exponent_of(largest_weight<K, kStateOperand>(segment.matrix(kMatrix)))},
           exponent_of(bias)};
 }
 
@@ -91,7 +91,7 @@ __forceinline__ int scale_row(F16* to, const Read& read) {
 
 template <class K>
 __forceinline__ void scale_inputs(const Segment<K>& segment, const TiledSegment& scratch) {
-  constexpr int kDepth = K::kGeometry.operand[0].depth, kLanes = row_lanes(kDepth);
+  constexpr int kDepth = K::kGeometry.operand[kInputOperand].depth, kLanes = row_lanes(kDepth);
   const int steps = segment.steps(), batch = segment.batch();
   const View& x = segment.x();
   for_each_item(1LL * steps * batch * kLanes, [&](long long item) {
@@ -99,12 +99,13 @@ __forceinline__ void scale_inputs(const Segment<K>& segment, const TiledSegment&
     const int step = row / batch, sequence = row % batch;
     const float* from = element_at<float>(x, step, sequence, 0);
     const int exponent =
-        scale_row<kDepth>(element_at<F16>(scratch.operands[0], step, sequence, 0),
+        scale_row<kDepth>(element_at<F16>(scratch.operands[kInputOperand], step, sequence, 0),
                           [&](int at) { return at < kDepth ? __ldg(from + at * x.unit) : 0; });
     if (item % kLanes != 0) return;
-    ranges_of(scratch, 0, step, steps, batch)[sequence] = ScaledRange::of(exponent, exponent).word;
+    ranges_of(scratch, kInputOperand, step, steps, batch)[sequence] =
+        ScaledRange::of(exponent, exponent).word;
     // The tiles that make the later states widen their ranges.
-    if (step > 0) ranges_of(scratch, 1, step, steps, batch)[sequence] = 0;
+    if (step > 0) ranges_of(scratch, kStateOperand, step, steps, batch)[sequence] = 0;
   });
 }
 
@@ -120,8 +121,9 @@ __forceinline__ void scale_first_state(const Segment<K>& segment, const TiledSeg
       const bool exists = unit < K::kWidth && view.data != nullptr && !is_reset;
       return exists ? __ldg(element_at<float>(view, 0, sequence, unit)) : 0;
     };
-    const int exponent = scale_row<K::kWidth>(element_at<F16>(scratch.operands[1], 0, sequence, 0),
-                                              [&](int unit) { return read(0, unit); });
+    const int exponent =
+        scale_row<K::kWidth>(element_at<F16>(scratch.operands[kStateOperand], 0, sequence, 0),
+                             [&](int unit) { return read(0, unit); });
     float later = 0;
     for (int state = 1; state < (segment.steps() > 1 ? K::kStates : 0); ++state) {
 #pragma unroll 4
@@ -130,7 +132,7 @@ __forceinline__ void scale_first_state(const Segment<K>& segment, const TiledSeg
       }
     }
     const int magnitude = max(exponent, exponent_of(across_row<kLanes>(later, larger_number)));
-    ranges_of(scratch, 1, 0, segment.steps(), batch)[sequence] =
+    ranges_of(scratch, kStateOperand, 0, segment.steps(), batch)[sequence] =
         ScaledRange::of(magnitude, exponent).word;
   });
 }

@@ -44,6 +44,7 @@ class Product {
       return K::kGeometry.operand[first].slots + K::kGeometry.operand[first + 1].slots;
     };
     if (tile.multiplies_inputs()) ring_.template advance<slots_from(kInputOperand)>();
+    if (tile.has_remainders()) ring_.template advance<K::kGeometry.operand[kInputOperand].slots>();
     if (tile.multiplies_gradients()) ring_.template advance<slots_from(kGradientOperand)>();
   }
 
@@ -63,10 +64,10 @@ class Product {
   __forceinline__ void start(Sums<K>& sums) const {
     if constexpr (kIsAsync) sums.hold_all();
   }
-  template <int kIndex>
   __forceinline__ void start(IntegerSums<K>& sums) const {
-    ring_.wait_until_filled();
-    sums.template start<kIndex>(ring_.ranges(), team_warp_);
+    unsigned ranges[K::kThreadRows];
+    read_ranges(ranges);
+    sums.start(ranges);
   }
 
   // Those of this thread's rows of the next operand.
@@ -87,17 +88,8 @@ class Product {
     constexpr int kSlices = K::kGeometry.operand[kIndex].slices;
     add_slot<kIndex, smaller(kInSlot, kSlices)>(sums, 0);
     meanwhile();
-    // The int8 form's instructions read registers while they run. Two slots a turn give the
-    // second one registers of its own.
-    constexpr int kTogether = K::kInt8 ? 2 : 1, kFull = kSlices / kInSlot;
 #pragma unroll 1
-    for (int slot = 1; slot + kTogether <= kFull; slot += kTogether) {
-      add_slot<kIndex, kInSlot>(sums, slot);
-      if constexpr (kTogether == 2) add_slot<kIndex, kInSlot>(sums, slot + 1);
-    }
-    if constexpr (kFull > 1 && (kFull - 1) % kTogether != 0) {
-      add_slot<kIndex, kInSlot>(sums, kFull - 1);
-    }
+    for (int slot = 1; slot < kSlices / kInSlot; ++slot) add_slot<kIndex, kInSlot>(sums, slot);
     if constexpr (kSlices > kInSlot && kSlices % kInSlot != 0) {
       add_slot<kIndex, kSlices % kInSlot>(sums, kSlices / kInSlot);
     }
@@ -131,35 +123,33 @@ class Product {
   __forceinline__ void add_slot(AnySums& sums, int slot) {
     constexpr int kWeightsAt = K::kGeometry.operand[kIndex].weights_at;
     constexpr int kPitch = K::kGeometry.operand[kIndex].weight_panel_bytes;
-    constexpr int kSharedColumns = K::kGeometry.operand[kIndex].shared_gates * kUnits;
-    constexpr int kOwnColumns = K::kGeometry.operand[kIndex].gates * kUnits - kSharedColumns;
+    constexpr int kColumns = K::kGeometry.operand[kIndex].gates * kUnits;
+    // Integer sums are those of one operand, and so lie in one run.
+    constexpr int kSharedColumns =
+        K::kInt8 ? kColumns : K::kGeometry.operand[kIndex].shared_gates * kUnits;
+    constexpr int kOwnColumns = kColumns - kSharedColumns;
     constexpr int kOwnAt = K::kGeometry.operand[kIndex].own_bank * Sums<K>::kPerBank;
     constexpr bool kHeld = K::kTeam.holds_weights;
     const unsigned weights =
         kHeld ? Ring<K>::held_weights() + kWeightsAt + slot * (K::kTeam.slot_panels * kPitch)
               : ring_.streamed_weights();
     ring_.wait_until_filled();
-    if constexpr (K::kInt8) {
-      sums.template add<kIndex, kSlices>(ring_.operand(), weights);
-    } else if constexpr (kIsAsync) {
+    if constexpr (kIsAsync) {
       multiply_as_warpgroup<kSlices, kPitch, kSharedColumns, kOwnColumns, kOwnAt>(sums, weights);
       // This slot's instructions are queued, so the tensor cores stay busy during the wait.
       wait_for_wgmma<1>();
-    } else {
-      multiply_as_warp<kSlices, kPitch, kSharedColumns, kOwnColumns, kOwnAt>(sums, weights);
-    }
-    if constexpr (kIsAsync && !(K::kInt8 && kHeld)) {
       release(in_use_);
       in_use_ = ring_.emptied();
     } else {
+      multiply_as_warp<kSlices, kPitch, kSharedColumns, kOwnColumns, kOwnAt>(sums, weights);
       __syncwarp();
       release(ring_.emptied());
     }
     ring_.advance();
   }
 
-  template <int kSlices, int kPitch, int kSharedColumns, int kOwnColumns, int kOwnAt>
-  __forceinline__ void multiply_as_warpgroup(Sums<K>& sums, unsigned weights) const {
+  template <int kSlices, int kPitch, int kSharedColumns, int kOwnColumns, int kOwnAt, class AnySums>
+  __forceinline__ void multiply_as_warpgroup(AnySums& sums, unsigned weights) const {
     constexpr int kSlabBytes = kSlabRows * kPanelBytes;
     const auto a = panel_descriptor(ring_.operand() + team_warp_ / 4 * kSlabs * kSlabBytes);
     const auto b = panel_descriptor(weights);
@@ -171,16 +161,21 @@ class Product {
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         const auto rows = a + (panel * kOperandPitch + slab * kSlabBytes + at) / kVectorBytes;
-        wgmma<Element, kSharedColumns>(sums.slab[slab], rows, columns);
-        wgmma<Element, kOwnColumns>(sums.slab[slab] + kOwnAt, rows,
-                                    columns + kSharedColumns * kPanelVectors);
+        if constexpr (K::kInt8) {
+          wgmma_of_bytes<kSharedColumns>(sums.slab[slab], rows, columns, !sums.is_empty);
+        } else {
+          wgmma<Element, kSharedColumns>(sums.slab[slab], rows, columns);
+          wgmma<Element, kOwnColumns>(sums.slab[slab] + kOwnAt, rows,
+                                      columns + kSharedColumns * kPanelVectors);
+        }
       }
+      if constexpr (K::kInt8) sums.is_empty = false;
     }
     end_wgmma_group();
   }
 
-  template <int kSlices, int kPitch, int kSharedColumns, int kOwnColumns, int kOwnAt>
-  __forceinline__ void multiply_as_warp(Sums<K>& sums, unsigned weights) const {
+  template <int kSlices, int kPitch, int kSharedColumns, int kOwnColumns, int kOwnAt, class AnySums>
+  __forceinline__ void multiply_as_warp(AnySums& sums, unsigned weights) const {
     const int lane = threadIdx.x % 32;
     const unsigned rows = ring_.operand() + first_row_of<K>(team_warp_) * kPanelBytes;
 #pragma unroll
@@ -217,6 +212,10 @@ class Product {
     sums[1] = four.y;
     sums[2] = four.z;
     sums[3] = four.w;
+  }
+
+  static __forceinline__ void add_fragment(int* sums, uint4 a, uint2 b) {
+    mma_of_bytes(sums, a, b);
   }
 
   static __forceinline__ void release(unsigned emptied) {

@@ -39,7 +39,6 @@ __forceinline__ void watch_tiles(const TiledLaunch& launch, const SegmentSizes& 
         store_word(Ring<K>::ready_tiles(), first + ready);
         if (polls < kPatience) polls = 0;
       } else if (++polls == kPatience) {
-        *launch.timed_out = 1;
         store_word(Ring<K>::gave_up(), 1);
       }
     }

@@ -33,6 +33,10 @@ struct RawRun {
       return decode<T>(words[unit / 2] >> (unit % 2 * 16));
     }
   }
+  __forceinline__ void unpack(float (&values)[K::kRun]) const {
+#pragma unroll
+    for (int unit = 0; unit < K::kRun; ++unit) values[unit] = (*this)[unit];
+  }
 };
 
 // A kernel knows the length of rondo's own rows. The others have the strides of their view.

@@ -47,10 +47,11 @@ class RowScales {
  public:
   RowScales() = default;
   __forceinline__ RowScales(ScaledRange input, ScaledRange state, const WeightExponents& weights)
-      : input_(input.scaled_for() + weights.matrix[0] - 2 * kExponentOfTop),
-        state_(state.scaled_for() + weights.matrix[1] - 2 * kExponentOfTop),
+      : input_(input.scaled_for() + weights.matrix[kInputOperand] - 2 * kExponentOfTop),
+        state_(state.scaled_for() + weights.matrix[kStateOperand] - 2 * kExponentOfTop),
         old_(state.magnitude()) {
-    const int products = max(product_bound<0>(input, weights), product_bound<1>(state, weights));
+    const int products = max(product_bound<kInputOperand>(input, weights),
+                             product_bound<kStateOperand>(state, weights));
     // The sum has four terms, and a gate up to two biases.
     const int sum = max(max(old_, weights.bias + 1), products) + 2;
     constexpr bool kIsRead = K::kCell.states[0].is_read;

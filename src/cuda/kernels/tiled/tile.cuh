@@ -16,7 +16,9 @@ struct TiledTraits : CellTraits<Config> {
   static constexpr bool kInt8 = Config::kTiling.arithmetic == Arithmetic::int8;
   static constexpr bool kScaled = Config::kTiling.arithmetic == Arithmetic::scaled;
   // The type of the operands in memory.
-  using Operand = typename Choose<kScaled, F16, typename Config::Element>::Type;
+  using Operand =
+      typename Choose<kInt8, signed char,
+                      typename Choose<kScaled, F16, typename Config::Element>::Type>::Type;
   static constexpr bool kLightTape = Config::kTiling.light_tape;
   static constexpr bool kCopiesConstants = kGeometry.team_constants_bytes > 0;
   static constexpr int kBlocks = Config::kTiling.blocks;
@@ -51,7 +53,8 @@ class Tile {
       : launch_(launch),
         segment_bits_(launch.segments - 1),
         steps_(sizes.steps),
-        per_round_(ceil_div(sizes.batch, kRows) * launch.segments * kColumns) {
+        row_tiles_(ceil_div(sizes.batch, kRows)),
+        per_round_(row_tiles_ * launch.segments * kColumns) {
     if constexpr (K::kKeepsTiles) per_round_ = round_up(per_round_ - blockIdx.x, gridDim.x);
     move_by(blockIdx.x);
   }
@@ -71,6 +74,10 @@ class Tile {
     return (!K::kBackward || K::kLightTape) && !is_skipped() && round_ < span().end;
   }
   __forceinline__ bool multiplies_gradients() const { return K::kBackward && earlier_rounds() > 0; }
+  __forceinline__ bool has_remainders() const {
+    return K::kInt8 && multiplies_inputs() &&
+           __ldg(launch_.segment[segment()].has_remainders + round_ * row_tiles_ + row_tile()) != 0;
+  }
   __forceinline__ int place_in_block() const { return index_ / gridDim.x; }
   __forceinline__ int column_tile() const { return index_ % kColumns; }
   __forceinline__ int segment() const { return index_ / kColumns & segment_bits_; }
@@ -94,6 +101,7 @@ class Tile {
   const TiledLaunch& launch_;
   int segment_bits_;
   int steps_;
+  int row_tiles_;
   unsigned per_round_;
   int round_ = 0;
   unsigned index_ = 0;
