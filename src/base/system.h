@@ -36,6 +36,8 @@ std::string processor_name();
 int64_t cache_bytes(int level);
 constexpr int64_t kTypicalCacheBytes[] = {32 << 10, 512 << 10, 16 << 20};
 int process_id();
+// Counts this process's threads. Where the system does not say, it is a large number.
+int thread_count();
 // Tells whether this process is a child of `fork`, where the parent's threads do not exist.
 bool is_forked_child();
 // Tells whether this process was forked, before rondo was loaded, from one that may have loaded a

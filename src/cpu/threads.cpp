@@ -1,6 +1,7 @@
 #include "cpu/threads.h"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "base/integers.h"
@@ -77,6 +78,22 @@ void end_threads_before_fork() {
   has_led_a_team = false;
 }
 
+// libgomp ends the threads that a region leaves out, and the next region must make them again. So
+// all `pool` threads start if the process may have them already. Otherwise the largest team so far
+// does, since each idle thread costs a call about 0.15 microseconds.
+int region_threads(int pool, int team) {
+  constexpr unsigned kRegionsBetweenLooks = 256;
+  thread_local unsigned regions = 0;
+  thread_local int in_process = 0, largest_team = 0;
+  largest_team = std::max(largest_team, team);
+  if (largest_team >= pool) return pool;
+  ++regions;
+  if (std::has_single_bit(regions) || regions % kRegionsBetweenLooks == 0) {
+    in_process = system::thread_count();
+  }
+  return in_process >= pool ? pool : largest_team;
+}
+
 // Runs the team, and returns the time that its members worked if the run was long.
 Duration run_region(int threads, Work work, const void* context, Clock::time_point start) {
   [[maybe_unused]] static const bool watches =
@@ -131,7 +148,7 @@ void run_team([[maybe_unused]] int pool, int threads, Work work, const void* con
   const Clock::time_point start = Clock::now();
   Duration worked{};
   if (threads > 1) {
-    worked = run_region(pool, work, context, start);
+    worked = run_region(region_threads(pool, threads), work, context, start);
   } else {
     work(context, 0, 1);
   }

@@ -19,9 +19,8 @@ void run_team(int pool, int threads, void (*work)(const void* context, int membe
               const void* context);
 
 // Calls `work(member, members)` on each thread of a team, which may be smaller than `threads`, as
-// it is while other programs keep the cores busy. `work` must not throw. All `pool` threads start
-// even if fewer work, because libgomp ends the threads that a region leaves out, and the next
-// region must make them again.
+// it is while other programs keep the cores busy. `work` must not throw. Up to `pool` threads may
+// start, even if fewer work.
 template <class Work>
 void parallel(int pool, int64_t threads, const Work& work) {
   if (threads <= 1 || pool <= 1) return work(0, 1);

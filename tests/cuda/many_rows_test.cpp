@@ -54,6 +54,40 @@ TEST_F(ManyRows, BlocksKeepTheStatesOfSeveralTiles) {
   EXPECT_GT(kept, 0);
 }
 
+TEST_F(ManyRows, AWideInputIsProjectedBeforeTheSteps) {
+  const Spec specs[] = {{.input = 6001, .hidden = 99, .direction = Direction::concat},
+                        {.cell = Cell::gru, .input = 6000, .hidden = 128}};
+  std::vector<Case> tests;
+  for (const Spec& spec : specs) {
+    for (const Precision precision : {Precision::tf32, Precision::f16, Precision::bf16}) {
+      Case& test = tests.emplace_back(make_case(spec, kGpu, precision == Precision::f16, 6, 70));
+      test.workload.precision = precision;
+      test.lengths = test.resets = precision != Precision::tf32;
+      test.plan = {.tier = "tiled", .gpu = precision == Precision::bf16 ? "a100" : "h100"};
+    }
+  }
+  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
+    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
+    EXPECT_TRUE(outcome.plans.front().description.ends_with("projected"));
+  });
+}
+
+// The reference would take minutes at this size.
+TEST_F(ManyRows, WeightsThatOutgrowTheCacheGiveTheStepwiseTiersResults) {
+  for (const int64_t batch : {40, 1024, 2500}) {
+    for (const Direction direction : {Direction::forward, Direction::concat}) {
+      Case test =
+          make_case({.input = 64, .hidden = 2100, .direction = direction}, kGpu, false, 3, batch);
+      test.workload.precision = Precision::f16;
+      const check::Call call = placed_call(test);
+      const Model model(call.spec, call.weights, kGpu);
+      EXPECT_TRUE(close(model.forward(call.x, {.plan = {.tier = "tiled"}}).y,
+                        model.forward(call.x, {.plan = {.tier = "stepwise"}}).y, Precision::f16))
+          << check::describe(test);
+    }
+  }
+}
+
 TEST_F(ManyRows, ALightTapeIsSmallerAndGivesTheSameGradients) {
   if (devices().at(1).target != "sm_90") GTEST_SKIP() << "only sm_90 tapes lightly";
   const Spec specs[] = {

@@ -14,6 +14,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -162,6 +163,13 @@ int64_t cache_bytes(int level) {
 }
 
 int process_id() { return getpid(); }
+
+int thread_count() {
+  // A folder has two links, and one more for each folder in it.
+  struct stat tasks {};
+  const bool is_known = stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink > 2;
+  return is_known ? static_cast<int>(tasks.st_nlink - 2) : INT_MAX;
+}
 
 bool is_forked_child() { return forked.load(std::memory_order_relaxed); }
 

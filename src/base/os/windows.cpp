@@ -90,6 +90,8 @@ int64_t cache_bytes(int level) {
   return kTypicalCacheBytes[level - 1];
 }
 
+int thread_count() { return INT_MAX; }
+
 bool is_forked_child() { return false; }
 bool was_forked_with(std::string_view /*name*/) { return false; }
 void call_before_fork(void (* /*prepare*/)()) {}

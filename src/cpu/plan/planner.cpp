@@ -20,6 +20,8 @@ constexpr double kBarrierMemberUs = 0.04;
 constexpr double kForkUs = 4.0;
 constexpr double kFrozenForkUs = 2.0;
 constexpr double kForkThreadUs = 0.15;
+// A call ends with its slowest thread, so more threads must promise more than a small gain.
+constexpr double kStragglerShare = 0.01;
 constexpr int64_t kLongestChunk = 1024;
 constexpr int64_t kBackwardRows = 1024;
 constexpr int64_t kMostSequencesPerThread = 256;
@@ -103,9 +105,10 @@ void predict(const Problem& problem, const Load& load, Split& split) {
           : steps * (cell.stages.size * (kBarrierUs + kBarrierMemberUs * split.members) +
                      fetched / 16 * 0.008);
   const double product = std::max(arithmetic, memory) + 0.15 * std::min(arithmetic, memory);
-  split.predicted_us =
-      ceil_div(load.segments, split.side_by_side) * (product + input + gates + barriers) +
-      fork_us(problem, load, split.threads());
+  split.predicted_us = ceil_div(load.segments, split.side_by_side) *
+                           (product + input + gates + barriers) *
+                           (1 + kStragglerShare * (split.threads() - 1)) +
+                       fork_us(problem, load, split.threads());
   const double largest = std::max({arithmetic + input, memory, gates, barriers});
   split.bound = largest == memory     ? "weight bytes"
                 : largest == gates    ? "gates"

@@ -71,8 +71,9 @@ struct alignas(8) StepSpan {
 // For the kernels that keep their weights on the chip.
 struct ResidentLaunch {
   int first_sequence = 0;
-  char* mailbox = nullptr;   // [segment, group, Geometry::mailbox_bytes], zeroed
-  int* timed_out = nullptr;  // In the host's memory.
+  bool awaits_state = false;  // The kernel ahead may write the first state, or its mask.
+  char* mailbox = nullptr;    // [segment, group, Geometry::mailbox_bytes], zeroed
+  int* timed_out = nullptr;   // In the host's memory.
 };
 
 // The stepwise tier runs one stage a launch: the start of a segment, or a stage of a step.

@@ -27,6 +27,9 @@ constexpr int vector_values(Arithmetic arithmetic) {
 // Whether each row of an operand travels with a word that says how large it is.
 constexpr bool has_ranges(Arithmetic arithmetic) { return arithmetic >= Arithmetic::int8; }
 
+// About as many bytes of streamed weights stay in L2 from one step to the next.
+constexpr int kCachedWeightBytes = 30 << 20;
+
 constexpr int smaller(int a, int b) { return a < b ? a : b; }
 constexpr int larger(int a, int b) { return a < b ? b : a; }
 
@@ -52,7 +55,9 @@ struct TeamTiling {
   int teams = 1;        // In a block. One multiplies while the others run the cell.
   int slots = 0;        // In the ring that the loader fills.
   int slot_panels = 1;  // Each slot costs a wait, so thin panels share one.
-  int runs_ahead = 1;   // Backward fetches this many runs of units before it needs them.
+  int band =
+      1;  // Row tiles that go through the columns together, and so share their weights in L2.
+  int runs_ahead = 1;  // Backward fetches this many runs of units before it needs them.
   // A block may keep to the same few tiles at every step. Their states then stay in shared memory.
   int kept_tiles = 0;
   int kept_states = 0;  // Of each.
@@ -80,6 +85,12 @@ struct Tiling {
   ProductTiling product[kProducts] = {};
   TeamTiling team = {};
 };
+
+// Whether all tiles of a block have the same units. The int8 form's tiles of the same rows wait for
+// each other, so they must run side by side.
+constexpr bool keeps_units(const Tiling& tiling) {
+  return tiling.team.holds_weights || tiling.backward || tiling.arithmetic == Arithmetic::int8;
+}
 
 // Several blocks that do not talk to each other can run one step of a cell that has an exchange.
 constexpr bool runs_one_step(const cells::Declaration& cell, const Tiling& tiling) {

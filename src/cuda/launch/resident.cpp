@@ -18,19 +18,27 @@ bool is_dense(const View& matrix, int64_t columns) {
          reinterpret_cast<uintptr_t>(matrix.data) % kVectorBytes == 0;
 }
 
-// Blocks that do not wait for each other cannot replace a state that all of them read.
-void keep_first_state(Call& call, const Setting& setting, ForwardSegment& segment) {
+// Blocks that do not wait for each other cannot replace a state that all of them read. This copies
+// such a state, and says whether it did.
+bool keep_first_state(Call& call, const Setting& setting, ForwardSegment& segment) {
   View& state = segment.states_in[0];
-  if (state.data == nullptr || state.data != segment.states_out[0].data) return;
+  if (state.data == nullptr || state.data != segment.states_out[0].data) return false;
   const Tensor given = matrix_of(call, state, segment.batch, setting.problem.stack.state_width(0));
   const Tensor kept = take_rows(call, given.shape(), given.dtype());
   map(call, {.out = kept, .a = given});
   state = view_of(kept);
+  return true;
 }
+
+// What the kernels just ahead of a launch have written for it.
+struct Made {
+  bool input = false;
+  bool state = false;
+};
 
 template <class SegmentType>
 void launch_segments(Call& call, const Setting& setting, const SharedValues& shared,
-                     std::span<SegmentType> segments, Alignment alignment, bool made_input) {
+                     std::span<SegmentType> segments, Alignment alignment, Made made) {
   const StackShape& stack = setting.problem.stack;
   const Chosen& chosen = *setting.chosen;
   const Tiling& tiling = setting.tiling();
@@ -59,9 +67,12 @@ void launch_segments(Call& call, const Setting& setting, const SharedValues& sha
   // A kernel may load its weights early only behind rondo's own work, which never writes them.
   const int64_t layer = segments[0].index / stack.chains();
   const bool follows_own_work =
-      tiling.backward ? layer < stack.layers - 1 : layer > 0 || made_input;
+      tiling.backward ? layer < stack.layers - 1 : layer > 0 || made.input || made.state;
+  // The library's product may itself start before the kernel that writes the state has ended.
+  const bool awaits_state = made.state || setting.problem.operand_masks || tiling.input == 0;
   SegmentArguments<ResidentLaunch> arguments;
-  arguments.launch = {.mailbox = mailbox, .timed_out = gpu.timeout_flag()};
+  arguments.launch = {
+      .awaits_state = awaits_state, .mailbox = mailbox, .timed_out = gpu.timeout_flag()};
   setting.fill(arguments, shared, segments);
   for (int64_t first = 0; first < groups; first += at_once) {
     arguments.launch.first_sequence = static_cast<int>(first * tiling.tile);
@@ -87,18 +98,20 @@ void run_resident(Call& call, const Setting& setting, const SharedValues& shared
   Alignment alignment = usual_alignment(setting.problem);
   const cells::Declaration& cell = setting.problem.cell();
   const void* const given_x = segments[0].x.data;
+  Made made;
   for (ForwardSegment& segment : segments) {
     alignment.input &= tiling.input > 0 &&
                        is_aligned(segment.parameters->matrices[cell.input_matrix], segment.input);
-    if (runs_one_step(cell, tiling)) keep_first_state(call, setting, segment);
+    if (runs_one_step(cell, tiling)) made.state |= keep_first_state(call, setting, segment);
     tiling.input > 0 ? align_input(call, segment) : project_input(call, setting, segment);
   }
-  launch_segments(call, setting, shared, segments, alignment, segments[0].x.data != given_x);
+  made.input = segments[0].x.data != given_x;
+  launch_segments(call, setting, shared, segments, alignment, made);
 }
 
 void run_resident(Call& call, const Setting& setting, const SharedValues& shared,
                   std::span<BackwardSegment> segments) {
-  launch_segments(call, setting, shared, segments, {}, false);
+  launch_segments(call, setting, shared, segments, {}, {});
 }
 
 }  // namespace rondo::cuda

@@ -24,12 +24,13 @@ std::string tiling_text(const Tiling& t) {
       ".light_tape = {},\n"
       "    .product = {{{}}},\n"
       "    .team = {{.units = {}, .slabs = {}, .warpgroups = {}, .teams = {}, .slots = {}, "
-      ".slot_panels = {}, .runs_ahead = {}, .kept_tiles = {}, .kept_states = {}, .hurries = {}, "
-      ".holds_weights = {}, .warpgroup_mma = {}}}}}",
+      ".slot_panels = {}, .band = {}, .runs_ahead = {}, .kept_tiles = {}, .kept_states = {}, "
+      ".hurries = {}, "
+      ".fetches_late = {}, .holds_weights = {}, .warpgroup_mma = {}}}}}",
       t.backward, Candidate{t}.tier(), kArithmetics[static_cast<int>(t.arithmetic)], t.blocks,
       t.warps, t.tile, t.input, t.input_slots, t.segments, t.light_tape, products, t.team.units,
-      t.team.slabs, t.team.warpgroups, t.team.teams, t.team.slots, t.team.slot_panels,
-      t.team.runs_ahead, t.team.kept_tiles, t.team.kept_states, t.team.hurries,
+      t.team.slabs, t.team.warpgroups, t.team.teams, t.team.slots, t.team.slot_panels, t.team.band,
+      t.team.runs_ahead, t.team.kept_tiles, t.team.kept_states, t.team.hurries, t.team.fetches_late,
       t.team.holds_weights, t.team.warpgroup_mma);
 }
 
@@ -92,12 +93,13 @@ KernelSource segment_source(const Task& task, const Tiling& tiling, Alignment al
 
 KernelSource tiled_source(const Task& task, const Tiling& tiling, TiledKernel which, bool aligned) {
   const bool prepares = which == TiledKernel::prepare;
-  // Setting up depends only on the tiles' units, and with flags or remainders on their rows.
+  // Setting up depends only on the tiles' columns, and with flags or remainders on their rows.
   // Tilings that agree on those share that kernel.
   Tiling used = tiling;
   if (prepares) {
     const bool needs_rows = task.masked || tiling.arithmetic == Arithmetic::int8;
-    used.blocks = 1;
+    const int columns = ceil_div(task.stage_width(0), tiling.team.units);
+    if (columns % tiling.blocks == 0) used.blocks = 1;
     used.team = {.units = tiling.team.units,
                  .slabs = needs_rows ? tiling.team.slabs * tiling.team.warpgroups : 1};
     used.tile = used.warps = 1;

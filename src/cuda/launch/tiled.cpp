@@ -138,7 +138,11 @@ class TiledRun {
   }
 
   void find_operands(ForwardSegment& segment, TiledSegment& scratch) {
-    scratch.operands[kInputOperand] = input_operand(segment);
+    if (tiling_.input > 0) {
+      scratch.operands[kInputOperand] = input_operand(segment);
+    } else {
+      project_input(call_, setting_, segment);
+    }
     if (reads_state_from_tape()) {
       scratch.operands[kStateOperand] = taped_state(segment);
       return;

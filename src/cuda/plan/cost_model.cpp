@@ -165,6 +165,8 @@ void count_library(const Task& task, const GpuLimits& limits, double calls, doub
       calls * library_clocks(task, limits, rows, depth, columns);
 }
 
+}  // namespace
+
 void count_projection(const Task& task, const GpuLimits& limits, double steps, double launches,
                       Counts& counts) {
   if (task.cell().input_matrix == cells::kNone) return;
@@ -176,8 +178,6 @@ void count_projection(const Task& task, const GpuLimits& limits, double steps, d
   count_library(task, limits, calls * (task.layers - 1), steps * task.batch, task.input, columns,
                 counts);
 }
-
-}  // namespace
 
 double memory_clocks(const GpuLimits& limits, double bytes) {
   const GpuRates rates = rates_of(limits);

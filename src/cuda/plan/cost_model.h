@@ -68,6 +68,9 @@ struct Counts {
 double memory_clocks(const GpuLimits& limits, double bytes);
 // Values that a step moves to and from memory for each unit of each sequence.
 double unit_accesses(const Task& task, bool folded);
+// Adds the library's products that project `steps` steps of every layer's input, that many times.
+void count_projection(const Task& task, const GpuLimits& limits, double steps, double launches,
+                      Counts& counts);
 
 // For the whole pass, but for the gradients' products, which no plan changes.
 Counts count_work(const Task& task, const GpuLimits& limits, const Placed& placed,

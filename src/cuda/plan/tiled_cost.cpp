@@ -147,14 +147,14 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                        cell_alone * (1 + kRivalShare * rivals);
 
   const double sequences = 1. * task.batch * task.chains;
-  const double streamed = sequences * g.width * unit_accesses(task, true) * task.element_bytes();
+  const double streamed =
+      sequences * g.width * unit_accesses(task, tiling.input > 0) * task.element_bytes();
   const double through_l2 =
       tiles * all.fetched_bytes + streamed * (is_narrow ? kNarrowRunFactor : 1) +
       sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
   // Weights that L2 cannot keep come from memory in every round.
   const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
-  const double uncached =
-      team.holds_weights || weights < limits.l2_bytes / 2. ? 0 : weights * 2 / 3;
+  const double uncached = team.holds_weights ? 0 : std::max(0., weights - kCachedWeightBytes);
   const int row_bytes = g.width * task.element_bytes();
   const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
                             : row_bytes % 64 != 0         ? kSplitSectorsFactor
@@ -190,6 +190,7 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
 Counts count_tiled_work(const Task& task, const GpuLimits& limits, const Tiling& tiling) {
   Counts counts;
   count_layers(task, limits, tiling_for_input(tiling, task.first_input), 1, counts);
+  if (!task.backward && tiling.input == 0) count_projection(task, limits, task.steps, 1, counts);
   if (task.layers == 1) return counts;
   count_layers(task, limits, tiling_for_input(tiling, task.chains * task.stage_width(0)),
                task.layers - 1, counts);

@@ -9,6 +9,10 @@ constexpr int kUnits[] = {16, 32, 48, 64, 96, 128, 192};
 constexpr int kWidestInstruction = 256;
 constexpr int kMostRows = 256;  // The copy engine's largest box.
 constexpr int kMostKeptTiles = 8;
+constexpr int kBandRows = 1024;
+// A large product projects the input only if its weights are many and each serves few sequences.
+constexpr int64_t kSurelyFoldedBytes = 4 << 20;
+constexpr int kSurelyFoldedBatch = 512;
 // Loads in flight wait in L1, which gets what shared memory leaves. On an H100, backward gains a
 // sixth from this much more of it, unless the ring then falls short.
 constexpr int kCacheForLoads = 64 << 10;
@@ -69,7 +73,9 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   const int padding = g.padded_units - g.width;
   if (gates * team.units > kWidestInstruction || g.rows > kMostRows) return false;
   if (team.units > kUnits[0] && 2 * padding >= g.padded_units) return false;
-  if (g.column_tiles % tiling.blocks != 0) return false;
+  // A forward cluster may be filled up with tiles that have no units, if they are few.
+  const int empty_tiles = padding / team.units;
+  if (empty_tiles > (task.backward ? 0 : g.column_tiles / 16)) return false;
   if (g.rows > kSlabRows && g.rows >= 2 * task.batch) return false;
   const int blocks = tiled_blocks(tiling, g, limits, task.chains, task.batch);
   if (blocks == 0) return false;
@@ -77,6 +83,10 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   if (team.kept_states > 0) {
     if (tiles > kMostKeptTiles * blocks) return false;
     team.kept_tiles = static_cast<int>(ceil_div(tiles, blocks));
+  }
+  const int64_t weight_bytes = int64_t{task.chains} * g.column_tiles * g.weight_bytes;
+  if (!keeps_units(tiling) && tiles > blocks && weight_bytes > kCachedWeightBytes) {
+    team.band = kBandRows / g.rows;
   }
   team.hurries = task.steps > 1 && 2 * tiles < 3 * blocks;
   if (team.hurries && team.teams > 2) return false;  // The others would only take registers.
@@ -131,8 +141,9 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
 
 void try_teams(Tiling tiling, const Task& task, const GpuLimits& limits,
                std::vector<Tiling>& found) {
+  const int most_slabs = tiling.arithmetic == Arithmetic::int8 ? 1 : 2;
   for (const int units : kUnits) {
-    for (int slabs = 1; slabs <= 2; ++slabs) {
+    for (int slabs = 1; slabs <= most_slabs; ++slabs) {
       for (const auto [warpgroups, teams] : kTeams) {
         tiling.team = {.units = units,
                        .slabs = slabs,
@@ -177,13 +188,13 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
       task.input + int64_t{task.cell().gradients.size} * task.shape().widest() > kDeepest) {
     return {};
   }
-  Tiling tiling{
-      .backward = task.backward,
-      .tier = Tier::tiled,
-      .arithmetic = task.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::half,
-      .input = task.backward && !task.light_tape ? 0 : task.input,
-      .segments = task.chains,
-      .light_tape = task.light_tape};
+  const Arithmetic plain = task.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::half;
+  Tiling tiling{.backward = task.backward,
+                .tier = Tier::tiled,
+                .arithmetic = plain,
+                .input = task.backward && !task.light_tape ? 0 : task.input,
+                .segments = task.chains,
+                .light_tape = task.light_tape};
   std::vector<Tiling> found;
   try_teams(tiling, task, limits, found);
   if (task.int8_weights && !task.operand_masks &&
@@ -194,6 +205,14 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
   if (task.precision == Precision::tf32 && !task.backward && !task.operand_masks &&
       task.cell().states[0].is_squashed) {
     tiling.arithmetic = Arithmetic::scaled;
+    try_teams(tiling, task, limits, found);
+  }
+  const int64_t input_bytes = int64_t{task.input} * task.cell().projected_gates() *
+                              task.projected_width() * task.element_bytes();
+  if (!task.backward && !task.light_tape && task.steps > 1 && task.batch < kSurelyFoldedBatch &&
+      input_bytes > kSurelyFoldedBytes) {
+    tiling.arithmetic = plain;
+    tiling.input = 0;
     try_teams(tiling, task, limits, found);
   }
   return found;
@@ -209,10 +228,7 @@ int tiled_blocks(const Tiling& tiling, const TiledGeometry& geometry, const GpuL
   const int resident =
       tiling.blocks > 1 ? limits.clusters[tiling.blocks] * tiling.blocks : limits.multiprocessors;
   const int in_row = segments * geometry.column_tiles;
-  // The int8 form's tiles of the same rows wait for each other, so they must run side by side.
-  const bool keeps_units =
-      tiling.team.holds_weights || tiling.backward || tiling.arithmetic == Arithmetic::int8;
-  const int usable = keeps_units ? resident / in_row * in_row : resident;
+  const int usable = keeps_units(tiling) ? resident / in_row * in_row : resident;
   return static_cast<int>(std::min<int64_t>(usable, count_tiles(geometry, segments, batch)));
 }
 

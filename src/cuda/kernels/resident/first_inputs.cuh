@@ -99,7 +99,7 @@ struct ProjectedInput : Absent {
 
 // For a single step, blocks exchange nothing: each reads all of the first state for itself.
 template <class K>
-__forceinline__ void load_whole_state(const Segment<K>& segment, const ThreadMap<K>& thread) {
+__forceinline__ void fetch_whole_state(const Segment<K>& segment, const ThreadMap<K>& thread) {
   using Word = typename K::Word;
   using Any = Either<typename K::Element>;
   constexpr int kWidth = K::operand_width(0), kMask = K::mask_source(0);
@@ -135,7 +135,14 @@ __forceinline__ void load_whole_state(const Segment<K>& segment, const ThreadMap
   }
 #if __CUDA_ARCH__ >= 800
   end_copy_group();
-  wait_for_copies<0>();
+#endif
+}
+
+// Before the barrier after which that state is multiplied. A folded input was asked for later.
+template <class K>
+__forceinline__ void wait_for_whole_state() {
+#if __CUDA_ARCH__ >= 800
+  wait_for_copies<K::kTiling.input_slots>();
 #endif
 }
 

@@ -84,6 +84,8 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   constexpr int kLast = K::kLastStage, kItems = ThreadMap<K>::kItems;
 
   const Segment<K> segment(arguments, Group<K>::segment());
+  // The next layer can then load its weights and its state beside this one's.
+  if constexpr (K::kSingleStep) let_next_kernel_start();
   // Operands are zeroed only for their padding. That takes a good part of a single step's time.
   constexpr int kDepth = K::kGeometry.product[0].padded_depth(K::kValues);
   constexpr int kInputDepth = K::kGeometry.product[kInputProduct].padded_depth(K::kValues);
@@ -92,6 +94,9 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
                       (kFolded && kInputDepth != segment.input_width());
   Group<K> group(arguments.launch, padded || !K::kSingleStep);
   const ThreadMap<K> thread(arguments.launch, segment.batch());
+  if constexpr (K::kSingleStep) {
+    if (!arguments.launch.awaits_state) fetch_whole_state<K>(segment, thread);
+  }
   Unit unit(segment, thread.place());
   const Stages<ForwardStage, K> stages(segment, group, thread);
   const auto& first = stages.template at<0>();
@@ -99,7 +104,9 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
 
   // The weights were loaded early, since the kernel ahead of this one does not write them.
   wait_for_previous_kernel();
-  if constexpr (K::kSingleStep) let_next_kernel_start();
+  if constexpr (K::kSingleStep) {
+    if (arguments.launch.awaits_state) fetch_whole_state<K>(segment, thread);
+  }
   const StepSpan span = thread.span(segment);
   const int steps = span.end - span.first;
   thread.pass_over(unit, span.first);
@@ -110,15 +117,20 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   thread.for_each_item([&](int item) { carried[item] = unit.first_state(thread.sequence(item)); });
   group.start();
   if constexpr (K::kSingleStep) {
-    load_whole_state<K>(segment, thread);
+    wait_for_whole_state<K>();
+    __syncthreads();
   } else {
     float fed[kItems];
     thread.for_each_item([&](int item) { fed[item] = unit.fed(carried[item]); });
     thread.if_has_units([&] { first.send(0, fed, values); });
   }
-  input.wait_for_first();
-  __syncthreads();
-  input.multiply(0);
+  const auto multiply_first_input = [&] {
+    input.wait_for_first();
+    __syncthreads();
+    input.multiply(0);
+  };
+  // A single step multiplies its state first, while its input is still on the way.
+  if constexpr (!K::kSingleStep) multiply_first_input();
 
   const auto run_stage = [&]<int kStage>(int step) {
     const auto& stage = stages.template at<kStage>();
@@ -127,6 +139,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
     constexpr bool kMultiplies = K::kCell.multiplies(kStage);
     if constexpr (kStage == 0) thread.if_has_units([&] { inputs.start_step(step); });
     stage.run(step);
+    if constexpr (K::kSingleStep && kFolded) multiply_first_input();
     if constexpr (kStage == kLast) input.wait_for_next();
     if constexpr (kMultiplies || needs_barrier<K>(kStage)) __syncthreads();
 

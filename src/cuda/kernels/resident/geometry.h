@@ -10,9 +10,6 @@ namespace rondo::cuda {
 constexpr int kFragmentRows = 16;
 constexpr int kFragmentBytes = kFragmentRows * 4 * kVectorBytes;
 
-// About as many bytes of streamed weights stay in L2 from one step to the next.
-constexpr int kCachedWeightBytes = 30 << 20;
-
 struct ProductGeometry : ProductTiling {
   int rows = 0;  // 0 if there is no such product.
   int depth = 0;
@@ -176,7 +173,8 @@ constexpr Geometry geometry(const cells::CellShape& shape, const Tiling& tiling)
   for (int i = 0; i < kProducts; ++i) {
     ProductGeometry& p = g.product[i];
     if (p.rows == 0) continue;
-    const bool twice = i == kInputProduct || (tiling.tier == Tier::cluster && tiling.backward);
+    const bool twice = (i == kInputProduct && tiling.input_slots > 1) ||
+                       (tiling.tier == Tier::cluster && tiling.backward);
     p.sums_slots = twice ? 2 : 1;
     p.sums_at = take(p.sums_slots * p.sums_bytes);
     // Threads whose last item has no sequence read past the sums.

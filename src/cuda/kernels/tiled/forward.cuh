@@ -28,7 +28,7 @@ class ForwardTile : CellValues<K> {
   // `announce` follows the stores that the next step reads.
   template <class Announce>
   __forceinline__ void run(Product<K>& product, const Announce& announce, bool has_remainders) {
-    if constexpr (K::kCopiesConstants) Base::copy_constants();
+    if constexpr (kCopiesConstants) Base::copy_constants();
     if constexpr (K::kInt8) {
       multiply_bytes(product, has_remainders);
     } else if constexpr (K::kScaled) {
@@ -75,6 +75,7 @@ class ForwardTile : CellValues<K> {
  private:
   static constexpr cells::Declaration kCell = K::kCell;
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
+  static constexpr bool kCopiesConstants = K::kCopiesConstants && !K::kKeepsUnits;
   static constexpr bool kRecordsLate = K::kTeam.hurries;
 
   struct Results {
@@ -96,12 +97,25 @@ class ForwardTile : CellValues<K> {
 
   __forceinline__ void multiply(Product<K>& product) {
     Base::start_from_biases(sums_);
+    if constexpr (!K::kFolded) add_projected_input();
     product.wait_for_turn();
     product.start(sums_);
-    product.template add<kInputOperand>(sums_);
+    if constexpr (K::kFolded) product.template add<kInputOperand>(sums_);
     product.template add<kStateOperand>(sums_, [&] { fetch(); });
     product.pass_turn();
     product.finish(sums_);
+  }
+
+  __forceinline__ void add_projected_input() {
+    const Runs<K, Element> projected(segment_.x(), step_, place_);
+    for_each_run<K>([&](int row, int run) {
+#pragma unroll
+      for (int gate = 0; gate < K::kGates; ++gate) {
+        const auto values = projected.load(row, run, gate * K::kWidth);
+#pragma unroll
+        for (int unit = 0; unit < kRun; ++unit) sums_.at(gate, row, run, unit) += values[unit];
+      }
+    });
   }
 
   __forceinline__ void multiply_scaled(Product<K>& product) {
@@ -128,7 +142,7 @@ class ForwardTile : CellValues<K> {
     product.start(sums_);
     product.template add<kStateOperand>(sums_, [&] { fetch(); });
     product.pass_turn();
-    Base::wait_for_constants();
+    if constexpr (kCopiesConstants) Base::wait_for_constants();
     product.finish(sums_);
   }
 
@@ -164,7 +178,6 @@ class ForwardTile : CellValues<K> {
       if constexpr (!kFetchesLate) fetch();
     });
     product.pass_turn();
-    Base::wait_for_constants();
     product.finish(integers);
     for_each_index<K::kGeometry.banks>([&]<int kBank>() {
 #pragma unroll

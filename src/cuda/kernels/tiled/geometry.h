@@ -194,7 +194,7 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   g.team_warps = 4 * team.warpgroups;
   g.threads = kWarpgroupThreads * (1 + team.teams * team.warpgroups);
   g.registers = team_registers(team);
-  g.column_tiles = ceil_div(g.width, team.units);
+  g.column_tiles = round_up(ceil_div(g.width, team.units), tiling.blocks);
   g.padded_units = g.column_tiles * team.units;
   g.run = team.units % (4 * vector) == 0 && tiling.arithmetic != Arithmetic::scaled ? vector : 4;
   g.runs = team.units / (4 * g.run);

@@ -168,6 +168,14 @@ __forceinline__ void copy_bulk(unsigned to, const void* from, int bytes, unsigne
       "l"(from), "r"(bytes), "r"(barrier)
       : "memory");
 }
+__forceinline__ void copy_bulk_once(unsigned to, const void* from, int bytes, unsigned barrier) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], policy; }" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
 // The box lands at the same address in each of the cluster's blocks.
 template <int kBlocks>
 __forceinline__ void copy_box(unsigned to, const TensorMap& map, int column, int row, int step,

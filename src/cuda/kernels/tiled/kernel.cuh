@@ -26,7 +26,14 @@ __forceinline__ void run_team(const Arguments& arguments, int team, int team_war
   Totals<K> totals;
   int owner = 0;
   int stored = 0;
-  for (Tile<K> tile(arguments.launch, arguments.sizes[0]); tile.exists(); tile.advance()) {
+  Tile<K> tile(arguments.launch, arguments.sizes[0]);
+  if constexpr (K::kCopiesConstants && K::kKeepsUnits) {
+    const Segment<K> segment(arguments, tile.segment());
+    const Place<K> place = place_in(tile, team_warp, segment.batch());
+    CellValues<K>(segment, arguments.launch.segment[tile.segment()], place).copy_constants();
+    CellValues<K>::wait_for_constants();
+  }
+  for (; tile.exists(); tile.advance()) {
     if (owner == team) {
       const Segment<K> segment(arguments, tile.segment());
       Work work(segment, arguments.launch.segment[tile.segment()],

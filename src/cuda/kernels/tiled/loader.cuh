@@ -22,7 +22,7 @@ class Loader {
         load_operand<kInputOperand>(tile, tile.round());
         if (tile.has_remainders()) load_operand<kInputOperand>(tile, sizes_.steps + tile.round());
         if constexpr (K::kBackward) load_operand<kStateOperand>(tile, tile.round());
-        if constexpr (kHasEngine) warm_next<kInputOperand>(tile);
+        if constexpr (kHasEngine && K::kTeam.band == 1) warm_next<kInputOperand>(tile);
         if constexpr (kHasEngine && K::kBackward) warm_next<kStateOperand>(tile);
       }
       while (tile.earlier_rounds() > 0 &&
@@ -143,13 +143,22 @@ class Loader {
       for (int i = 0; i < kPanels; ++i) {
         copy_rows<kIndex>(ring_.operand() + i * kRows * kPanelBytes, tile, step, first + i);
       }
-      if constexpr (kStreamed > 0) {
-        copy_bytes<kPanels * kStreamed>(ring_.streamed_weights(),
-                                        weights(tile) + kWeightsAt + first * kStreamed,
-                                        ring_.filled());
-      }
+      if constexpr (kStreamed > 0)
+        stream_weights<kPanels * kStreamed>(tile, kWeightsAt + first * kStreamed);
     });
     ring_.advance();
+  }
+
+  // Weights that outgrow L2 would all be gone by the next step. So the first ones get to stay, and
+  // the others leave first.
+  template <int kBytes>
+  __forceinline__ void stream_weights(const Tile<K>& tile, int at) const {
+    constexpr int kCached = kCachedWeightBytes / (K::kGeometry.column_tiles * K::kTiling.segments);
+    if constexpr (kHasEngine && kWeightBytes > kCached && K::kTeam.band == 1) {
+      if (at >= kCached)
+        return copy_bulk_once(ring_.streamed_weights(), weights(tile) + at, kBytes, ring_.filled());
+    }
+    copy_bytes<kBytes>(ring_.streamed_weights(), weights(tile) + at, ring_.filled());
   }
 
   // Each block of a cluster fetches a share of the rows for all. This is its first row.

@@ -15,7 +15,9 @@ template <class K>
 class RowMaxima {
  public:
   __forceinline__ RowMaxima(const TiledSegment& scratch, const Place<K>& place, int earlier_steps)
-      : place_(place), first_(scratch.maxima + place.sequence * kPitch), mark_(~earlier_steps & 1) {}
+      : place_(place),
+        first_(scratch.maxima + place.sequence * kPitch),
+        mark_(~earlier_steps & 1) {}
 
   // The four lanes that share a row each give the largest of their units.
   __forceinline__ void tell(int row, float largest) const {

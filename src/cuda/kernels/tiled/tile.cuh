@@ -21,6 +21,8 @@ struct TiledTraits : CellTraits<Config> {
                       typename Choose<kScaled, F16, typename Config::Element>::Type>::Type;
   static constexpr bool kLightTape = Config::kTiling.light_tape;
   static constexpr bool kCopiesConstants = kGeometry.team_constants_bytes > 0;
+  static constexpr bool kKeepsUnits = keeps_units(Config::kTiling);
+  static constexpr bool kFolded = Config::kTiling.input > 0;
   static constexpr int kBlocks = Config::kTiling.blocks;
   static constexpr int kWidth = kGeometry.width;
   static constexpr int kRun = kGeometry.run;
@@ -42,7 +44,8 @@ struct TiledTraits : CellTraits<Config> {
 
 // Tiles are numbered by step, row tile, segment and column tile, and dealt out to the blocks in
 // that order. A tile needs only tiles with lower numbers, so no block waits for ever. Where blocks
-// keep their tiles, the dealing starts again with the first block in every round.
+// keep their tiles, the dealing starts again with the first block in every round. Within a band of
+// row tiles, the columns come first in that order.
 //
 // Backward has one round of tiles more than steps. Its round `n` multiplies the gradients of step
 // `n - 1`, and then differentiates step `n`.
@@ -79,23 +82,34 @@ class Tile {
            __ldg(launch_.segment[segment()].has_remainders + round_ * row_tiles_ + row_tile()) != 0;
   }
   __forceinline__ int place_in_block() const { return index_ / gridDim.x; }
-  __forceinline__ int column_tile() const { return index_ % kColumns; }
-  __forceinline__ int segment() const { return index_ / kColumns & segment_bits_; }
-  __forceinline__ int row_tile() const { return index_ / kColumns >> segment_bits_; }
+  __forceinline__ int column_tile() const { return number_ % kColumns; }
+  __forceinline__ int segment() const { return number_ / kColumns & segment_bits_; }
+  __forceinline__ int row_tile() const { return number_ / kColumns >> segment_bits_; }
 
  private:
   static constexpr int kRows = K::kGeometry.rows;
   static constexpr unsigned kColumns = K::kGeometry.column_tiles;
+  static constexpr unsigned kBand = K::kTeam.band;
   static constexpr int kExtraRounds = K::kBackward ? 1 : 0;
   static_assert(kTiledSegments == 2, "a segment's index is one bit");
 
   __forceinline__ void move_by(unsigned tiles) {
     for (index_ += tiles; index_ >= per_round_; index_ -= per_round_) ++round_;
+    number_ = kBand > 1 ? in_band() : index_;
     if constexpr (K::kMasked) {
       const int2 span =
           __ldg(reinterpret_cast<const int2*>(launch_.segment[segment()].spans + row_tile()));
       span_ = {span.x, span.y};
     }
+  }
+
+  // The blocks of a cluster keep neighbouring columns of the same rows.
+  __forceinline__ unsigned in_band() const {
+    const unsigned in_row = kColumns << segment_bits_;
+    const unsigned first = (index_ / (kBand * kColumns) >> segment_bits_) * kBand;
+    const unsigned rows = min(kBand, row_tiles_ - first);
+    const unsigned cluster = (index_ - first * in_row) / K::kBlocks;
+    return (first + cluster % rows) * in_row + cluster / rows * K::kBlocks + index_ % K::kBlocks;
   }
 
   const TiledLaunch& launch_;
@@ -104,7 +118,8 @@ class Tile {
   int row_tiles_;
   unsigned per_round_;
   int round_ = 0;
-  unsigned index_ = 0;
+  unsigned index_ = 0;  // In the order of dealing.
+  unsigned number_;     // By row tile, segment and column tile.
   StepSpan span_;
 };
 
