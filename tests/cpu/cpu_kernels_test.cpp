@@ -1,4 +1,5 @@
-// The CPU kernels that only some sizes reach: the tiny layers' loop, and products in bf16 parts.
+// The CPU kernels that only some sizes reach: the tiny layers' loop, side products, and products in
+// bf16 parts.
 #include <cmath>
 
 #include "rondo/random.h"
@@ -50,6 +51,23 @@ TEST_P(CpuKernels, WideLayersMatchTheReferenceAcrossTilesAndPieces) {
       test.entry = test.workload.train ? check::Entry::into : check::Entry::model;
       EXPECT_TRUE(passes(test));
     }
+  }
+}
+
+TEST_P(CpuKernels, OneLongSequenceIsProjectedBesideItsStepsWithTheSameBits) {
+  const Spec specs[] = {{.input = 3, .hidden = 65, .direction = Direction::concat},
+                        {.input = 530, .hidden = 70, .projection = 33},
+                        {.cell = Cell::gru_reset_before, .input = 130, .hidden = 67, .layers = 2},
+                        {.cell = Cell::rnn_tanh, .input = 300, .hidden = 270}};
+  int64_t steps = 64;
+  for (const Spec& spec : specs) {
+    const check::Case test = make_case(spec, {}, spec.layers == 2, steps, 1);
+    EXPECT_TRUE(passes(test));
+    const check::Call call = placed_call(make_case(spec, {}, false, steps, 2));
+    const Model model(call.spec, call.weights);
+    EXPECT_TRUE(same_bits(model.forward(call.x.slice(1, 0, 1)).y,
+                          model.forward(call.x, {.threads = 1}).y.slice(1, 0, 1)));
+    steps += 17;
   }
 }
 

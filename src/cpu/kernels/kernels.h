@@ -52,6 +52,8 @@ class Warming {
   int64_t share_;
 };
 
+struct SideProduct;
+
 // c [rows, columns] (+)= a [rows, depth] * w. `w` is packed in panels of [depth, 2 vectors].
 struct Product {
   const float* a;
@@ -72,7 +74,23 @@ struct Product {
   // If not 0, each operand is taken in this many bf16 parts: 1, or on tiles 3 for f32's precision.
   // `w` is then f32, or bf16 from `Kernels::pair`.
   int parts = 0;
-  float* scratch = nullptr;  // Of `parts_scratch` values, or for int8 of `bytes_scratch`.
+  float* scratch = nullptr;       // Of `parts_scratch` values, or for int8 of `bytes_scratch`.
+  SideProduct* beside = nullptr;  // Only for one row and f32 weights.
+};
+
+// A product of one row waits for its weights, and leaves the multipliers idle. They can work on
+// another one meanwhile, which has f32 weights and many rows. Its bits are the same either way.
+struct SideProduct {
+  static constexpr int kRows = 4;  // Of a tile.
+
+  Product product;  // Of whole tiles and whole panels.
+  // How far it has come.
+  int64_t column = 0;
+  int64_t row = 0;
+  int64_t k = 0;
+  float sums[kRows][32] = {};
+
+  bool is_done() const { return column == product.columns; }
 };
 
 // A product in parts is cut into pieces of this size, whose converted operands stay in L2.

@@ -136,6 +136,17 @@ HWY_INLINE void add_term(const float* a, int64_t a_pitch, const W* w, int64_t pa
   }
 }
 
+template <int kRows, int kVectors>
+HWY_INLINE void store_sums(const Vector (&sums)[kRows][kVectors], float* c, int64_t c_pitch,
+                           bool accumulate) {
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    float* to = c + i / kVectors * c_pitch + i % kVectors * kLanes;
+    const Vector sum = sums[i / kVectors][i % kVectors];
+    store(accumulate ? sum + load(to) : sum, to);
+  }
+}
+
 // Not inlined: g++ 12 spills the sums of an inlined tile.
 template <class W, int kRows, int kPanels>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
@@ -164,16 +175,62 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
 
   float edge[kRows * kVectors * kLanes];
   const bool whole = tile.columns >= kVectors * kLanes;
-  float* const c = whole ? tile.c : edge;
-  const int64_t c_pitch = whole ? tile.c_pitch : kVectors * kLanes;
-  const bool accumulate = whole && tile.accumulate;
-#pragma GCC unroll 32
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    float* to = c + i / kVectors * c_pitch + i % kVectors * kLanes;
-    const Vector sum = sums[i / kVectors][i % kVectors];
-    store(accumulate ? sum + load(to) : sum, to);
-  }
+  store_sums(sums, whole ? tile.c : edge, whole ? tile.c_pitch : kVectors * kLanes,
+             whole && tile.accumulate);
   if (!whole) finish_edge(tile, edge, kRows, kVectors * kLanes);
+}
+
+// Stores the sums of a side product's tile, and moves on in the order of `multiply_as`.
+HWY_INLINE void finish_side_tile(SideProduct& side, const Vector (&sums)[SideProduct::kRows][2]) {
+  const Product& p = side.product;
+  const int64_t first = (side.k - 1) / kDepthBlock * kDepthBlock;
+  store_sums(sums, p.c + side.row * p.c_pitch + side.column, p.c_pitch, first > 0);
+  side.row = side.row + SideProduct::kRows == p.rows ? 0 : side.row + SideProduct::kRows;
+  if (side.row > 0) {
+    side.k = first;
+  } else if (side.k == p.depth) {
+    side.k = 0;
+    side.column += kPanel;
+  }
+}
+
+// One row by two whole panels. Each of its terms goes with one of a tile of the side product.
+HWY_NOINLINE void multiply_tile_beside(const Tile& tile, SideProduct& side) {
+  constexpr int kRows = SideProduct::kRows;
+  const Product& p = side.product;
+  const int64_t panel_pitch = tile.panel_pitch, side_pitch = p.a_pitch;
+  Vector sums[1][4] = {{splat(0), splat(0), splat(0), splat(0)}};
+  const float* a = tile.a;
+  const auto* w = static_cast<const float*>(tile.w);
+  const float* const end = a + tile.depth;
+  while (a != end && !side.is_done()) {
+    const int64_t into_block = side.k % kDepthBlock;
+    const int64_t left = std::min(kDepthBlock - into_block, p.depth - side.k);
+    const int64_t terms = std::min(left, end - a);
+    Vector side_sums[kRows][2];
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * kRows; ++i) {
+      side_sums[i / 2][i % 2] =
+          into_block == 0 ? splat(0) : load(side.sums[i / 2] + i % 2 * kLanes);
+    }
+    const float* side_a = p.a + side.row * side_pitch + side.k;
+    const float* side_w =
+        static_cast<const float*>(p.w) + side.column / kPanel * p.panel_pitch + side.k * kPanel;
+#pragma GCC unroll 2
+    for (const float* const stop = a + terms; a != stop;
+         ++a, ++side_a, w += kPanel, side_w += kPanel) {
+      add_term(side_a, side_pitch, side_w, 0, side_sums);
+      add_term(a, 0, w, panel_pitch, sums);
+    }
+    side.k += terms;
+    if (terms == left) {
+      finish_side_tile(side, side_sums);
+    } else {
+      store_sums(side_sums, side.sums[0], std::ssize(side.sums[0]), false);
+    }
+  }
+  for (; a != end; ++a, w += kPanel) add_term(a, 0, w, panel_pitch, sums);
+  store_sums(sums, tile.c, 0, tile.accumulate);
 }
 
 using TileFunction = void (*)(const Tile&);
@@ -224,7 +281,8 @@ HWY_INLINE void multiply_as(const Product& p) {
   Warming warming(p.soon, panels / most * tiles.count * ceil_div(p.depth, kDepthBlock) + 1);
   for (int64_t done = 0, count = 0; done < panels; done += count) {
     const int64_t left = panels - done;
-    count = left <= most ? left : left == most + 1 && most > 2 ? most - 1 : most;
+    const bool is_beside = p.beside != nullptr && !p.beside->is_done() && left >= 2;
+    count = is_beside ? 2 : left <= most ? left : left == most + 1 && most > 2 ? most - 1 : most;
     const int64_t panel = p.backwards ? left - count : done;
     tile.columns = p.columns - panel * kPanel;
     for (int64_t k = 0; k < p.depth; k += kDepthBlock) {
@@ -245,7 +303,11 @@ HWY_INLINE void multiply_as(const Product& p) {
       for (int64_t i = 0; i < tiles.count; ++i) {
         const int64_t rows = tiles.rows_of(i);
         tile.ahead = asks && i == tiles.count - 1 ? ahead : nullptr;
-        functions[(rows - 1) * 4 + count - 1](tile);
+        if (!kIsNarrow && is_beside && tile.columns >= 2 * kPanel) {
+          multiply_tile_beside(tile, *p.beside);
+        } else {
+          functions[(rows - 1) * 4 + count - 1](tile);
+        }
         warming.advance();
 
         tile.a += rows * p.a_pitch;

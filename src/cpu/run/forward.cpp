@@ -4,35 +4,15 @@
 // Per step:  In each stage it multiplies the whole operand [sequences, width], finishes its own
 //            units into the next operand, and waits for the team. The first state has two slots
 //            that take turns. Inputs are projected a block of steps ahead, so the result stays in
-//            the cache. No product has a row for a skipped step.
+//            the cache. For one sequence, that happens inside the block before. No product has a
+//            row for a skipped step.
 // Progress:  Every member waits at every stage, whether or not it has units or active sequences.
 #include "cpu/run/plans.h"
+#include "cpu/run/projection.h"
 #include "cpu/run/worker.h"
 
 namespace rondo::cpu {
 namespace {
-
-// Enough rows to repay reading the input's matrix, or splitting it, while the result stays in a
-// cache.
-int64_t rows_to_project(int64_t input, int64_t columns, int parts) {
-  const int64_t weights = input * columns;
-  if (weights >= (1 << 20) && columns <= 4096) return 240;
-  return (weights > (64 << 10) ? 96 : 48) * (parts == 3 ? 2 : 1);
-}
-
-int64_t projected_columns(const StackShape& stack) {
-  return padded_units(stack.projected_width()) * stack.cell().projected_gates();
-}
-
-int planned_parts(const Setting& setting, const Load& load) {
-  return input_parts(setting.problem, setting.weights.packing(), setting.problem.steps, load.input);
-}
-
-int64_t steps_to_project(const Setting& setting, const Load& load, int64_t sequences) {
-  const int64_t wanted = rows_to_project(load.input, projected_columns(setting.problem.stack),
-                                         planned_parts(setting, load));
-  return ceil_div(load.steps, std::max<int64_t>(1, (load.steps * sequences + wanted / 2) / wanted));
-}
 
 // With more, loading the whole state costs each member more than one wait.
 constexpr int64_t kFewSequences = 4;
@@ -41,12 +21,12 @@ class ForwardWorker : SegmentWorker {
  public:
   struct Scratch {
     Scratch(const Setting& setting, const Load& load, int64_t sequences)
-        : block_steps(steps_to_project(setting, load, sequences)),
+        : projection(setting, load, sequences),
           tiny(is_tiny(setting.problem) && setting.weights.packing().has_matrices &&
                setting.weights.packing().dtype == DType::f32 && !setting.problem.masked &&
                !setting.problem.operand_masks),
           is_one_step(load.steps == 1),
-          cell(setting, sequences, tiny ? block_steps : sequences, own) {
+          cell(setting, sequences, tiny ? projection.block_steps : sequences, own) {
       const StackShape& stack = setting.problem.stack;
       const int64_t widest = padded_units(stack.cell_shape().widest());
       int64_t columns = 0;
@@ -64,21 +44,22 @@ class ForwardWorker : SegmentWorker {
       }
       whole_state =
           own.take(is_one_step ? std::min(sequences, kFewSequences) : 0, stack.state_width(0));
-      x = own.take(block_steps * sequences, load.input);
-      projected = own.take(block_steps * sequences, projected_columns(stack));
+      const int64_t rows = projection.block_steps * sequences;
+      x = own.take(rows, load.input);
+      projected = own.take(projection.is_beside ? 2 * rows : rows, projection.columns);
       received = own.take(sequences, columns);
       tape = own.take(passes_saved_on ? sequences : 0, setting.row.tape);
       const bool copies_operand = setting.problem.operand_masks || setting.problem.masked;
       copied = own.take(copies_operand ? sequences : 0, widest);
       zeros = own.take(1, widest);
-      const int64_t rows = block_steps * sequences, depth = std::max(load.input, widest);
+      const int64_t depth = std::max(load.input, widest);
       parts = own.take(1, setting.weights.packing().dtype == DType::int8
                               ? bytes_scratch(rows, depth)
-                              : parts_scratch(planned_parts(setting, load), rows, depth));
+                              : parts_scratch(projection.parts, rows, depth));
     }
 
     ScratchBlock team, own;
-    int64_t block_steps;
+    ProjectionPlan projection;
     bool tiny;
     bool is_one_step;
     bool passes_saved_on = false;  // There is no tape, but a stage reads what an earlier one saved.
@@ -109,14 +90,28 @@ class ForwardWorker : SegmentWorker {
     load_states();
     member_.arrive();
     if (!starts_alone_) member_.wait_for_others();
-    for (int64_t first = 0; first < segment_.steps; first += scratch_.block_steps) {
-      const Range steps{first, std::min<int64_t>(first + scratch_.block_steps, segment_.steps)};
-      scratch_.tiny ? run_tiny_block(steps) : run_block(steps);
+    for (int64_t first = 0; first < segment_.steps; first += scratch_.projection.block_steps) {
+      const Range steps = block_from(first);
+      if (scratch_.tiny) {
+        run_tiny_block(steps);
+      } else if (scratch_.projection.is_beside) {
+        run_block_beside(steps, block_from(steps.end));
+      } else {
+        run_block(steps);
+      }
     }
     store_states();
   }
 
  private:
+  Range block_from(int64_t step) const {
+    return {step, std::min<int64_t>(step + scratch_.projection.block_steps, segment_.steps)};
+  }
+  Rows projected_rows(Range steps) const {
+    return own(scratch_.projected)
+        .from(scratch_.projection.is_beside ? steps.begin % (2 * scratch_.projection.block_steps)
+                                            : 0);
+  }
   // The whole rows that a stage multiplies. Past the last stage, they are the next step's first.
   Rows operand(int64_t step, int stage) const {
     if (starts_alone_ && step == 0 && stage == 0) return own(scratch_.whole_state);
@@ -169,9 +164,10 @@ class ForwardWorker : SegmentWorker {
   void run_block(Range steps) {
     // The others may still be writing the layer below. The state's product goes first meanwhile.
     const bool awaits_input = starts_alone_ && segment_.index > 0;
-    const bool projects_later = turned_ || awaits_input;
-    if (!projects_later) project(steps, false);
-    Rows projected = own(scratch_.projected);
+    const bool projects = !scratch_.projection.is_beside;
+    const bool projects_later = projects && (turned_ || awaits_input);
+    if (projects && !projects_later) project(steps, false);
+    Rows projected = projected_rows(steps);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       const int64_t active = count_active(step);
       for (int stage = 0; stage < cell_.stages.size; ++stage) {
@@ -187,6 +183,17 @@ class ForwardWorker : SegmentWorker {
       }
       projected = projected.from(active);
     }
+  }
+
+  void run_block_beside(Range steps, Range next) {
+    if (steps.begin == 0) project(steps, false);
+    if (next.size() == 0) return run_block(steps);
+    const Product whole = projection_of(next, next.size());
+    SideProduct side = side_product_of(whole);
+    for (Product& product : products_) product.beside = &side;
+    run_block(steps);
+    for (Product& product : products_) product.beside = nullptr;
+    finish_side_product(kernels_, whole, side);
   }
 
   // Another core's prefetcher may hold these lines, and the cell's stores would wait for each in
@@ -205,7 +212,7 @@ class ForwardWorker : SegmentWorker {
     constexpr int64_t kWidestFolded = 8;
     constexpr int64_t kFloatsInL1 = 8 << 10;
     const bool folds = segment_.input <= kWidestFolded;
-    TinyRun tiny{products_[0], input_product(), folds ? inputs_of(steps) : Rows{}};
+    TinyRun tiny{products_[0], input_product(steps), folds ? inputs_of(steps) : Rows{}};
     tiny.recurrent.rows = count_;
     tiny.recurrent.backwards = tiny.recurrent.depth * tiny.recurrent.columns > kFloatsInL1;
     if (!folds) {
@@ -254,9 +261,22 @@ class ForwardWorker : SegmentWorker {
     return copy;
   }
 
-  Product input_product() const {
+  Product input_product(Range steps) const {
     return setting_.weights.forward_product(weights_, setting_.weights.input(segment_.index),
-                                            projected_units(), own(scratch_.projected));
+                                            projected_units(), projected_rows(steps));
+  }
+
+  // Of the `rows` active steps.
+  Product projection_of(Range steps, int64_t rows) const {
+    const Rows x = rows == steps.size() * count_ ? inputs_of(steps) : active_inputs_of(steps);
+    Product product = input_product(steps);
+    product.a = x.data;
+    product.a_pitch = x.pitch;
+    product.rows = rows;
+    product.parts = input_parts(setting_.problem, setting_.weights.packing(), segment_.call_steps,
+                                segment_.input);
+    product.scratch = own(scratch_.parts).data;
+    return product;
   }
 
   void project(Range steps, bool backwards) const {
@@ -264,14 +284,7 @@ class ForwardWorker : SegmentWorker {
     int64_t rows = 0;
     for (int64_t step = steps.begin; step < steps.end; ++step) rows += count_active(step);
     if (rows == 0) return;
-    const Rows x = rows == steps.size() * count_ ? inputs_of(steps) : active_inputs_of(steps);
-    Product product = input_product();
-    product.a = x.data;
-    product.a_pitch = x.pitch;
-    product.rows = rows;
-    product.parts = input_parts(setting_.problem, setting_.weights.packing(), segment_.call_steps,
-                                segment_.input);
-    product.scratch = own(scratch_.parts).data;
+    Product product = projection_of(steps, rows);
     product.backwards = backwards;
     multiply(setting_.weights.input(segment_.index), projected_units(), product);
   }
