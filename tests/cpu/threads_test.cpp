@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "base/system.h"
 #include "cpu/threads.h"
 #include "support/layer_support.h"
 
@@ -80,6 +81,25 @@ TEST_F(Threads, AnyCountGivesTheSameBits) {
 }
 
 #ifdef _OPENMP
+#if defined(_OPENMP) && defined(__linux__)
+TEST_F(Threads, ASmallTeamStartsNoIdleThreadsAndEndsNoneOfTheHosts) {
+  constexpr int kPool = 64;
+  cpu::assume_idle_cores(kPool);
+  const auto run_pair = [] { cpu::parallel(kPool, 2, [](int /*member*/, int /*members*/) {}); };
+  std::thread([&] {
+    run_pair();
+    EXPECT_LT(system::thread_count(), kPool);
+    std::atomic<int> started = 0;
+#pragma omp parallel num_threads(kPool)
+    ++started;
+    run_pair();
+    // Threads that a region leaves out end by themselves, a little later.
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    EXPECT_GT(system::thread_count(), started);
+  }).join();
+}
+#endif
+
 TEST_F(Threads, RunsInsideAnotherRegion) {
   const std::vector<check::Case> cases = varied_cases();
 #pragma omp parallel for num_threads(3)

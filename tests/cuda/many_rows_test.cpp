@@ -65,6 +65,12 @@ TEST_F(ManyRows, AWideInputIsProjectedBeforeTheSteps) {
       test.lengths = test.resets = precision != Precision::tf32;
       test.plan = {.tier = "tiled", .gpu = precision == Precision::bf16 ? "a100" : "h100"};
     }
+    for (const bool train : {false, true}) {
+      Case& test = tests.emplace_back(make_case(spec, kGpu, train, 6, 70));
+      test.workload.precision = Precision::tf32;
+      test.lengths = test.resets = train;
+      test.plan.form = "scaled";
+    }
   }
   check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
     EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);

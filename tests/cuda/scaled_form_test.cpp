@@ -46,7 +46,9 @@ INSTANTIATE_TEST_SUITE_P(Cards, ScaledForm, ::testing::Values("h100", "a100"));
 
 constexpr Spec kBiasFree[] = {{.input = 37, .hidden = 70, .bias = false},
                               {.cell = Cell::gru, .input = 37, .hidden = 70, .bias = false},
-                              {.cell = Cell::rnn_tanh, .input = 37, .hidden = 70, .bias = false}};
+                              {.cell = Cell::rnn_tanh, .input = 37, .hidden = 70, .bias = false},
+                              // This input is so wide that it is projected before the steps.
+                              {.cell = Cell::gru, .input = 6001, .hidden = 70, .bias = false}};
 
 TEST_P(ScaledForm, ManyTilingsAgreeInBothPasses) {
   const Spec specs[] = {{.input = 200, .hidden = 256},

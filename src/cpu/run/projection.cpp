@@ -42,8 +42,10 @@ void multiply_part(const Kernels& kernels, Product product, Range rows, Range co
 }  // namespace
 
 ProjectionPlan::ProjectionPlan(const Setting& setting, const Load& load, int64_t sequences)
-    : columns(padded_units(setting.problem.stack.projected_width()) * setting.cell.projected_gates()),
-      parts(input_parts(setting.problem, setting.weights.packing(), setting.problem.steps, load.input)),
+    : columns(padded_units(setting.problem.stack.projected_width()) *
+              setting.cell.projected_gates()),
+      parts(input_parts(setting.problem, setting.weights.packing(), setting.problem.steps,
+                        load.input)),
       is_beside(sequences == 1 && parts == 0 && repays_side_product(setting, load, columns)) {
   const int64_t wanted = rows_to_project(load.input, columns, parts);
   const int64_t blocks = std::max<int64_t>(1, (load.steps * sequences + wanted / 2) / wanted);

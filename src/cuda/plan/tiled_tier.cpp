@@ -50,8 +50,7 @@ int registers_needed(const Task& task, const Tiling& tiling, const TiledGeometry
         g.operand[kInputOperand].gates * per_bank / 2 + g.operand[kStateOperand].gates * per_bank;
     const int states = carried * per_bank;
     const bool fetches_early = team.kept_tiles == 0 && !team.fetches_late;
-    return std::max(products + (fetches_early ? states : 0), g.sums + states) + 28 +
-           6 * team.slabs + extras;
+    return std::max(products + (fetches_early ? states : 0), g.sums + states) + 34 + extras;
   }
   const int recorded = 1 + (task.light_tape ? cell.states.size - 1
                             : task.train    ? cell.taped_values()
@@ -188,32 +187,29 @@ std::vector<Tiling> tiled_tilings(const Task& task, const GpuLimits& limits) {
       task.input + int64_t{task.cell().gradients.size} * task.shape().widest() > kDeepest) {
     return {};
   }
-  const Arithmetic plain = task.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::half;
-  Tiling tiling{.backward = task.backward,
-                .tier = Tier::tiled,
-                .arithmetic = plain,
-                .input = task.backward && !task.light_tape ? 0 : task.input,
-                .segments = task.chains,
-                .light_tape = task.light_tape};
-  std::vector<Tiling> found;
-  try_teams(tiling, task, limits, found);
-  if (task.int8_weights && !task.operand_masks &&
-      std::max(task.input, task.shape().widest()) <= kDeepestInt8) {
-    tiling.arithmetic = Arithmetic::int8;
-    try_teams(tiling, task, limits, found);
-  }
-  if (task.precision == Precision::tf32 && !task.backward && !task.operand_masks &&
-      task.cell().states[0].is_squashed) {
-    tiling.arithmetic = Arithmetic::scaled;
-    try_teams(tiling, task, limits, found);
-  }
   const int64_t input_bytes = int64_t{task.input} * task.cell().projected_gates() *
                               task.projected_width() * task.element_bytes();
-  if (!task.backward && !task.light_tape && task.steps > 1 && task.batch < kSurelyFoldedBatch &&
-      input_bytes > kSurelyFoldedBytes) {
-    tiling.arithmetic = plain;
-    tiling.input = 0;
+  const bool may_project = !task.backward && !task.light_tape && task.steps > 1 &&
+                           task.batch < kSurelyFoldedBatch && input_bytes > kSurelyFoldedBytes;
+  std::vector<Tiling> found;
+  const auto try_form = [&](Arithmetic arithmetic) {
+    Tiling tiling{.backward = task.backward,
+                  .tier = Tier::tiled,
+                  .arithmetic = arithmetic,
+                  .input = task.backward && !task.light_tape ? 0 : task.input,
+                  .segments = task.chains,
+                  .light_tape = task.light_tape};
     try_teams(tiling, task, limits, found);
+    tiling.input = 0;
+    if (may_project && arithmetic != Arithmetic::int8) try_teams(tiling, task, limits, found);
+  };
+  try_form(task.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::half);
+  if (task.operand_masks) return found;
+  if (task.int8_weights && std::max(task.input, task.shape().widest()) <= kDeepestInt8) {
+    try_form(Arithmetic::int8);
+  }
+  if (task.precision == Precision::tf32 && !task.backward && task.cell().states[0].is_squashed) {
+    try_form(Arithmetic::scaled);
   }
   return found;
 }

@@ -97,7 +97,7 @@ class ForwardTile : CellValues<K> {
 
   __forceinline__ void multiply(Product<K>& product) {
     Base::start_from_biases(sums_);
-    if constexpr (!K::kFolded) add_projected_input();
+    if constexpr (!K::kFolded) add_projected_input([](int /*row*/) { return 1.F; });
     product.wait_for_turn();
     product.start(sums_);
     if constexpr (K::kFolded) product.template add<kInputOperand>(sums_);
@@ -106,14 +106,16 @@ class ForwardTile : CellValues<K> {
     product.finish(sums_);
   }
 
-  __forceinline__ void add_projected_input() {
+  template <class ScaleOf>
+  __forceinline__ void add_projected_input(const ScaleOf& scale_of) {
     const Runs<K, Element> projected(segment_.x(), step_, place_);
     for_each_run<K>([&](int row, int run) {
 #pragma unroll
       for (int gate = 0; gate < K::kGates; ++gate) {
         const auto values = projected.load(row, run, gate * K::kWidth);
 #pragma unroll
-        for (int unit = 0; unit < kRun; ++unit) sums_.at(gate, row, run, unit) += values[unit];
+        for (int unit = 0; unit < kRun; ++unit)
+          sums_.at(gate, row, run, unit) += values[unit] * scale_of(row);
       }
     });
   }
@@ -122,16 +124,27 @@ class ForwardTile : CellValues<K> {
     const WeightExponents weights = *Base::scratch_.exponents;
     unsigned inputs[K::kThreadRows], states[K::kThreadRows];
     sums_ = {};
-    product.wait_for_turn();
-    product.read_ranges(inputs);
-    product.start(sums_);
-    product.template add<kInputOperand>(sums_);
+    if constexpr (K::kFolded) {
+      product.wait_for_turn();
+      product.read_ranges(inputs);
+      product.start(sums_);
+      product.template add<kInputOperand>(sums_);
+    } else {
+#pragma unroll
+      for (int row = 0; row < K::kThreadRows; ++row) {
+        inputs[row] = load_raw(range_of(kInputOperand, step_, row), place_.has_row(row));
+      }
+      add_projected_input([&](int row) {
+        return scale_for(usable_exponent(ScaledRange{inputs[row]}.scaled_for()));
+      });
+      product.wait_for_turn();
+    }
     product.read_ranges(states);
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
       scales_[row] = {{inputs[row]}, {states[row]}, weights};
     }
-    product.finish(sums_);
+    if constexpr (K::kFolded) product.finish(sums_);
     for_each_run<K>([&](int row, int run) {
 #pragma unroll
       for (int i = 0; i < kShared * kRun; ++i) {
@@ -214,7 +227,8 @@ class ForwardTile : CellValues<K> {
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
       const Rounder rounder(largest_[row]);
-      post(next_range(row), rounder.scale(), place_.unit == 0 && place_.has_row(row));
+      post(range_of(kStateOperand, step_ + 1, row), rounder.scale(),
+           place_.unit == 0 && place_.has_row(row));
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) {
         Run state;
@@ -227,15 +241,16 @@ class ForwardTile : CellValues<K> {
   __forceinline__ float largest_fed(int row) const {
     return next_flags_[row].reset() ? 0 : largest_[row];
   }
-  __forceinline__ unsigned* next_range(int row) const {
-    return ranges_of(Base::scratch_, kStateOperand, step_ + 1, segment_.steps(), place_.batch) +
+  __forceinline__ unsigned* range_of(int operand, int step, int row) const {
+    return ranges_of(Base::scratch_, operand, step, segment_.steps(), place_.batch) +
            place_.sequence + Place<K>::sequences_to(row);
   }
 
   // The four lanes that share a row tell the next step how large this part of its operand is.
   __forceinline__ void widen_range(int row) const {
     const float largest = across_row<4, true>(largest_fed(row), larger_magnitude);
-    raise_to(next_range(row), ScaledRange::of(exponent_of(largest), next_exponent(row)).word,
+    raise_to(range_of(kStateOperand, step_ + 1, row),
+             ScaledRange::of(exponent_of(largest), next_exponent(row)).word,
              threadIdx.x % 4 == 0 && place_.has_row(row) && step_ + 1 < segment_.steps());
   }
 

@@ -121,8 +121,9 @@ __forceinline__ void prepare_tiled(const Arguments& arguments) {
         measures ? measure_weights(segment) : read_measured(scratch.exponents + 1));
     if (threadIdx.x == 0) scratch.exponents[measures ? 1 + blockIdx.x : 0] = exponents;
     if (measures) return;
-    pack_weights<K, kInputOperand>(segment.input_matrix(), scratch.weights,
-                                   scale_for(exponents.matrix[kInputOperand]));
+    if constexpr (K::kFolded)
+      pack_weights<K, kInputOperand>(segment.input_matrix(), scratch.weights,
+                                     scale_for(exponents.matrix[kInputOperand]));
     pack_weights<K, kStateOperand>(segment.matrix(kMatrix), scratch.weights,
                                    scale_for(exponents.matrix[kStateOperand]));
     scale_inputs(segment, scratch);

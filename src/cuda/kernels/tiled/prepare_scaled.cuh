@@ -49,7 +49,9 @@ __forceinline__ WeightExponents measure_weights(const Segment<K>& segment) {
       }
     });
   });
-  return {{exponent_of(largest_weight<K, kInputOperand>(segment.input_matrix())),
+  // A projected input counts as multiplied by weights that need no scale.
+  return {{K::kFolded ? exponent_of(largest_weight<K, kInputOperand>(segment.input_matrix()))
+                      : kExponentOfTop,
            exponent_of(largest_weight<K, kStateOperand>(segment.matrix(kMatrix)))},
           exponent_of(bias)};
 }
@@ -65,43 +67,59 @@ __forceinline__ WeightExponents read_measured(const WeightExponents* of_blocks) 
   return own;
 }
 
-// Neighbouring lanes turn one row into f16, and return its exponent. `read(i)` is 0 past its end.
-template <int kDepth, class Read>
-__forceinline__ int scale_row(F16* to, const Read& read) {
-  constexpr int kLanes = row_lanes(kDepth), kPairs = ceil_div(kDepth, 2 * kLanes);
+// Neighbouring lanes look through one row. `read(i)` is 0 past its end.
+template <int kDepth>
+struct RowOfFloats {
+  static constexpr int kLanes = row_lanes(kDepth), kPairs = ceil_div(kDepth, 2 * kLanes);
   // A longer row is read twice.
-  constexpr int kUnrolled = kPairs <= 16 ? kPairs : 8;
-  const int first = threadIdx.x % kLanes * 2;
-  float largest = 0;
-#pragma unroll kUnrolled
-  for (int i = 0; i < kPairs; ++i) {
-    const int at = first + i * 2 * kLanes;
-    largest = fmaxf(largest, fmaxf(fabsf(read(at)), fabsf(read(at + 1))));
-  }
-  const int exponent = exponent_of(across_row<kLanes>(largest, larger_number));
-  const float scale = scale_for(exponent);
-#pragma unroll kUnrolled
-  for (int i = 0; i < kPairs; ++i) {
-    const int at = first + i * 2 * kLanes;
-    const unsigned pair = encode_pair<F16>(read(at) * scale, read(at + 1) * scale);
-    if (at < kDepth) *reinterpret_cast<unsigned*>(to + at) = pair;
-  }
-  return exponent;
-}
+  static constexpr int kUnrolled = kPairs <= 16 ? kPairs : 8;
 
+  template <class Read>
+  static __forceinline__ int exponent(const Read& read) {
+    float largest = 0;
+    for_each_pair(
+        [&](int at) { largest = fmaxf(largest, fmaxf(fabsf(read(at)), fabsf(read(at + 1)))); });
+    return exponent_of(across_row<kLanes>(largest, larger_number));
+  }
+
+  // Turns it into f16, and returns its exponent.
+  template <class Read>
+  static __forceinline__ int scale(F16* to, const Read& read) {
+    const int found = exponent(read);
+    const float scale = scale_for(found);
+    for_each_pair([&](int at) {
+      const unsigned pair = encode_pair<F16>(read(at) * scale, read(at + 1) * scale);
+      if (at < kDepth) *reinterpret_cast<unsigned*>(to + at) = pair;
+    });
+    return found;
+  }
+
+ private:
+  template <class Visit>
+  static __forceinline__ void for_each_pair(const Visit& visit) {
+#pragma unroll kUnrolled
+    for (int i = 0; i < kPairs; ++i) visit(static_cast<int>(i * kLanes + threadIdx.x % kLanes) * 2);
+  }
+};
+
+// A projected input is only measured.
 template <class K>
 __forceinline__ void scale_inputs(const Segment<K>& segment, const TiledSegment& scratch) {
-  constexpr int kDepth = K::kGeometry.operand[kInputOperand].depth, kLanes = row_lanes(kDepth);
+  constexpr int kDepth =
+      K::kFolded ? K::kGeometry.operand[kInputOperand].depth : K::kGates * K::kWidth;
+  using Row = RowOfFloats<kDepth>;
   const int steps = segment.steps(), batch = segment.batch();
   const View& x = segment.x();
-  for_each_item(1LL * steps * batch * kLanes, [&](long long item) {
-    const unsigned row = item / kLanes;
+  for_each_item(1LL * steps * batch * Row::kLanes, [&](long long item) {
+    const unsigned row = item / Row::kLanes;
     const int step = row / batch, sequence = row % batch;
     const float* from = element_at<float>(x, step, sequence, 0);
+    const auto read = [&](int at) { return at < kDepth ? __ldg(from + at * x.unit) : 0; };
     const int exponent =
-        scale_row<kDepth>(element_at<F16>(scratch.operands[kInputOperand], step, sequence, 0),
-                          [&](int at) { return at < kDepth ? __ldg(from + at * x.unit) : 0; });
-    if (item % kLanes != 0) return;
+        K::kFolded
+            ? Row::scale(element_at<F16>(scratch.operands[kInputOperand], step, sequence, 0), read)
+            : Row::exponent(read);
+    if (item % Row::kLanes != 0) return;
     ranges_of(scratch, kInputOperand, step, steps, batch)[sequence] =
         ScaledRange::of(exponent, exponent).word;
     // The tiles that make the later states widen their ranges.
@@ -121,9 +139,9 @@ __forceinline__ void scale_first_state(const Segment<K>& segment, const TiledSeg
       const bool exists = unit < K::kWidth && view.data != nullptr && !is_reset;
       return exists ? __ldg(element_at<float>(view, 0, sequence, unit)) : 0;
     };
-    const int exponent =
-        scale_row<K::kWidth>(element_at<F16>(scratch.operands[kStateOperand], 0, sequence, 0),
-                             [&](int unit) { return read(0, unit); });
+    const int exponent = RowOfFloats<K::kWidth>::scale(
+        element_at<F16>(scratch.operands[kStateOperand], 0, sequence, 0),
+        [&](int unit) { return read(0, unit); });
     float later = 0;
     for (int state = 1; state < (segment.steps() > 1 ? K::kStates : 0); ++state) {
 #pragma unroll 4

@@ -83,6 +83,7 @@ class RowScales {
   template <int kIndex>
   static __forceinline__ int product_bound(ScaledRange range, const WeightExponents& weights) {
     constexpr int kDepth = K::kGeometry.operand[kIndex].depth;
+    if constexpr (kDepth == 0) return range.magnitude() + 1;  // That of the projected input itself.
     return range.magnitude() + weights.matrix[kIndex] - kExponentOfOne + 33 - __clz(kDepth);
   }
 
