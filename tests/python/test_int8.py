@@ -48,13 +48,21 @@ def real_inputs(job):
     return [(node, np.concatenate(xs)) for node, *xs in zip(nodes, *seen, strict=True)]
 
 
-@pytest.mark.parametrize("target", rondo.cpu_targets())
-def test_trained_layers_keep_the_bound_and_beat_onnx_runtime(corpus, tmp_path, target):
+@pytest.fixture(scope="module")
+def trained_layers(corpus):
     jobs = [job for job in trained_jobs(corpus) if job.name.startswith(("dtln", "silero v6"))]
-    layers = [(job, *found) for job in jobs for found in real_inputs(job)]
+    layers = [
+        (job.name, rondo.read_layer(job.model, layer=node.name or node.output[0]), x)
+        for job in jobs
+        for node, x in real_inputs(job)
+    ]
     assert len(layers) == 3
-    for job, node, x in layers:
-        layer = rondo.read_layer(job.model, layer=node.name or node.output[0])
+    return layers
+
+
+@pytest.mark.parametrize("target", rondo.cpu_targets())
+def test_trained_layers_keep_the_bound_and_beat_onnx_runtime(trained_layers, tmp_path, target):
+    for name, layer, x in trained_layers:
         exact = rondo.Model(layer.spec, layer.weights).forward(x).y
         rondo.set_cpu_target(target)
         try:
@@ -75,7 +83,24 @@ def test_trained_layers_keep_the_bound_and_beat_onnx_runtime(corpus, tmp_path, t
         alone = node_model("LSTM", {name: tensor[None] for name, tensor in tensors.items()})
         assert error(runtime_outputs(alone, {"X": x})[0][:, 0], exact) < 1e-4
         theirs = runtime_outputs(quantised(alone, tmp_path), {"X": x})[0][:, 0]
-        assert error(ours, exact) < min(3.5e-2, error(theirs, exact)), job.name
+        assert error(ours, exact) < min(3.5e-2, error(theirs, exact)), name
+
+
+def test_trained_layers_keep_the_bound_in_cuda_s_int8_form(
+    trained_layers, tmp_path, cuda, monkeypatch
+):
+    options = ["--device", cuda, "--precision", "f16", "--weights", "int8"]
+    for index, (name, layer, x) in enumerate(trained_layers):
+        model, path = rondo.Model(layer.spec, layer.weights), tmp_path / "layer.safetensors"
+        rondo.save(path, layer.spec, layer.weights)
+        monkeypatch.setenv("RONDO_CACHE_DIR", str(tmp_path / f"cache{index}"))
+        in_f16 = run(tmp_path, path, x, *options)
+        # No planner takes that form for one sequence, but a tuning can.
+        shape = f"l1t{len(x)}mb1sic{layer.spec.hidden}slc{layer.spec.input}"
+        call("rondo", "tune", *options, "--form", "int8", "--top", 1, "--alg=VANILLA_LSTM", shape)
+        in_int8 = run(tmp_path, path, x, *options)
+        assert not np.array_equal(in_int8, in_f16), name
+        assert error(in_int8.astype(np.float32), model.forward(x).y) < 3.5e-2, name
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

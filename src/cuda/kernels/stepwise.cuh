@@ -97,50 +97,66 @@ __forceinline__ bool sum_shares(const StepLaunch& launch, int batch) {
   return launch.stage >= kFirstSumStage;
 }
 
+// One stage of one of a thread's sequences. All of those load before any stores, so that their
+// waits overlap.
 template <class K, int kStage>
-__forceinline__ void forward_item(const Segment<K>& segment, const StepThread<K>& thread,
-                                  const ForwardUnit<K>& unit, Sequence s) {
+class ForwardItem {
+ public:
+  __forceinline__ void load(const StepThread<K>& thread, const ForwardUnit<K>& unit, Sequence s) {
+    for_each_index<kStates>([&]<int kI>() {
+      if constexpr (is_carried(kI)) carried_.state[kI] = thread.carried(kI, s);
+    });
+    unit.load_masks(carried_, s);
+    unit.fetch(inputs_, s);
+    for_each_index<K::kCell.saved.size>([&]<int kI>() {
+      if constexpr (K::kCell.saved[kI].stage < kStage && K::kCell.outlives_stage(kI)) {
+        values_.unit.saved[kI] = thread.carried(kStates + kI, s);
+      }
+    });
+    for_each_index<kReceived>(
+        [&]<int kI>() { received_[kI] = thread.template result<Element, kStage, kWidth>(s, kI); });
+  }
+
+  __forceinline__ void finish(const Segment<K>& segment, const StepThread<K>& thread,
+                              const ForwardUnit<K>& unit, Sequence s) {
+    const float sent = unit.template finish<kStage>(
+        carried_, values_, inputs_, [&](int index) { return received_[index]; },
+        [&](int gate) { return decode<Element>(inputs_.projected[gate]); });
+    constexpr int kNext = kStage == K::kLastStage ? 0 : kStage + 1;
+    for_each_index<K::kCell.operands(kNext)>([&]<int kI>() {
+      constexpr bool kSums = K::kCell.sums(kNext);
+      thread.template feed<kNext, kWidth>(s, kI, kSums ? values_.unit.sent[kI] : sent);
+    });
+    unit.template record<kStage>(values_, s);
+    for_each_index<K::kCell.saved.size>([&]<int kI>() {
+      if constexpr (K::kCell.saved[kI].stage == kStage && K::kCell.outlives_stage(kI)) {
+        thread.carried(kStates + kI, s) = values_.unit.saved[kI];
+      }
+    });
+    for_each_index<kStates>([&]<int kI>() {
+      if constexpr (is_carried(kI)) thread.carried(kI, s) = carried_.state[kI];
+    });
+    if (kStage < K::kLastStage) return;
+    if (thread.launch.step == segment.steps() - 1) return unit.store_state(s, carried_);
+    unit.warm(1, s);
+  }
+
+ private:
   using Unit = ForwardUnit<K>;
   using Element = typename K::Element;
-  constexpr int kStates = StepThread<K>::kStates, kWidth = K::stage_width(kStage);
+  static constexpr int kStates = StepThread<K>::kStates, kWidth = K::stage_width(kStage);
+  static constexpr int kReceived = K::kCell.stages[kStage].received.size;
+
   // A state that no step reads, tapes or keeps need not be carried.
-  constexpr bool kCarriesAll = K::kMasked || K::kTrain || K::kLastStage > 0;
-  typename Unit::Carried carried{};
-  typename Unit::Inputs inputs{};
-  typename Unit::Values values;
-  for_each_index<kStates>([&]<int kI>() {
-    if constexpr (kCarriesAll || K::kCell.states[kI].is_read)
-      carried.state[kI] = thread.carried(kI, s);
-  });
-  unit.load_masks(carried, s);
-  unit.fetch(inputs, s);
-  for_each_index<K::kCell.saved.size>([&]<int kI>() {
-    if constexpr (K::kCell.saved[kI].stage < kStage && K::kCell.outlives_stage(kI)) {
-      values.unit.saved[kI] = thread.carried(kStates + kI, s);
-    }
-  });
-  const float sent = unit.template finish<kStage>(
-      carried, values, inputs,
-      [&](int gate) { return thread.template result<Element, kStage, kWidth>(s, gate); },
-      [&](int gate) { return decode<Element>(inputs.projected[gate]); });
-  constexpr int kNext = kStage == K::kLastStage ? 0 : kStage + 1;
-  for_each_index<K::kCell.operands(kNext)>([&]<int kI>() {
-    constexpr bool kSums = K::kCell.sums(kNext);
-    thread.template feed<kNext, kWidth>(s, kI, kSums ? values.unit.sent[kI] : sent);
-  });
-  unit.template record<kStage>(values, s);
-  for_each_index<K::kCell.saved.size>([&]<int kI>() {
-    if constexpr (K::kCell.saved[kI].stage == kStage && K::kCell.outlives_stage(kI)) {
-      thread.carried(kStates + kI, s) = values.unit.saved[kI];
-    }
-  });
-  for_each_index<kStates>([&]<int kI>() {
-    if constexpr (kCarriesAll || K::kCell.states[kI].is_read)
-      thread.carried(kI, s) = carried.state[kI];
-  });
-  if (kStage == K::kLastStage && thread.launch.step == segment.steps() - 1)
-    unit.store_state(s, carried);
-}
+  static constexpr bool is_carried(int state) {
+    return K::kMasked || K::kTrain || K::kLastStage > 0 || K::kCell.states[state].is_read;
+  }
+
+  typename Unit::Carried carried_{};
+  typename Unit::Inputs inputs_{};
+  typename Unit::Values values_;
+  float received_[larger(kReceived, 1)];
+};
 
 template <class Config, class Arguments>
 __forceinline__ void forward_stage(const Arguments& arguments) {
@@ -150,20 +166,32 @@ __forceinline__ void forward_stage(const Arguments& arguments) {
   let_next_kernel_start();
   if (sum_shares<K>(arguments.launch, segment.batch())) return;
   const StepThread<K> thread{arguments.launch, segment.batch()};
-  const ForwardUnit<K> unit(segment, thread.place(), arguments.launch.step);
+  constexpr int kItems = StepThread<K>::kItems;
+  if (!thread.sequence(0).present) return;
+  ForwardUnit<K> unit(segment, thread.place(), arguments.launch.step);
+  unit.start_warming(1);
+  const auto for_each_present = [&](const auto& visit) {
 #pragma unroll
-  for (int item = 0; item < thread.kItems; ++item) {
-    const Sequence s = thread.sequence(item);
-    if (!s.present) return;
-    if (arguments.launch.stage == kStartStage) {
+    for (int item = 0; item < kItems; ++item) {
+      if (thread.sequence(item).present) visit(item, thread.sequence(item));
+    }
+  };
+  if (arguments.launch.stage == kStartStage) {
+    return for_each_present([&](int /*item*/, Sequence s) {
       const auto carried = unit.first_state(s);
       for_each_index<StepThread<K>::kStates>(
           [&]<int kI>() { thread.carried(kI, s) = carried.state[kI]; });
       thread.template feed<0, K::operand_width(0)>(s, 0, unit.fed(carried));
-    } else {
-      thread.run_stage([&]<int kStage>() { forward_item<K, kStage>(segment, thread, unit, s); });
-    }
+    });
   }
+  thread.run_stage([&]<int kStage>() {
+    ForwardItem<K, kStage> items[kItems];
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) {
+      items[item].load(thread, unit, thread.sequence(thread.sequence(item).present ? item : 0));
+    }
+    for_each_present([&](int item, Sequence s) { items[item].finish(segment, thread, unit, s); });
+  });
 }
 
 template <class K, int kStage>

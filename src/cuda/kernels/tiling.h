@@ -86,6 +86,9 @@ struct Tiling {
   TeamTiling team = {};
 };
 
+// Whether a large product projects the input before the kernel runs.
+constexpr bool is_projected(const Tiling& tiling) { return !tiling.backward && tiling.input == 0; }
+
 // Whether all tiles of a block have the same units. The int8 form's tiles of the same rows wait for
 // each other, so they must run side by side.
 constexpr bool keeps_units(const Tiling& tiling) {

@@ -35,8 +35,7 @@ int64_t count_windows(const Setting& setting) {
 Schedule schedule_of(const Setting& setting) {
   const Problem& problem = setting.problem;
   const bool backward = problem.pass == Pass::backward;
-  const bool projects =
-      !backward && setting.tiling().input == 0 && problem.stack.has_input_matrix();
+  const bool projects = is_projected(setting.tiling()) && problem.stack.has_input_matrix();
   int64_t steps = kLongestChunk;
   if (projects) {
     const int64_t step_bytes = problem.batch * setting.row.projected * size_of(problem.dtype);

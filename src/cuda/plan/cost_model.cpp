@@ -29,7 +29,7 @@ double per_scheduler(int warps) { return ceil_div(warps, 4); }
 
 // The library's product of [rows, depth] and [depth, columns].
 double library_clocks(const Task& task, const GpuLimits& limits, double rows, double depth,
-                      double columns) {
+                      double columns, bool is_forward_step) {
   const GpuRates rates = rates_of(limits);
   const bool splits =
       task.precision == Precision::f32 && repays_splitting(limits, rows, depth, columns);
@@ -43,7 +43,11 @@ double library_clocks(const Task& task, const GpuLimits& limits, double rows, do
   const double tile_rows = task.precision == Precision::f32 ? 32 : 64;
   const double busy = std::min<double>(limits.multiprocessors,
                                        std::ceil(rows / tile_rows) * std::ceil(columns / 32) * 2);
-  const double bytes = task.element_bytes() * (rows * depth + depth * columns + rows * columns);
+  // A forward step's product finds about half of its weights in L2, if they fit there.
+  const bool is_cached =
+      is_forward_step && task.element_bytes() * depth * columns < 0.7 * limits.l2_bytes;
+  const double bytes = task.element_bytes() *
+                       (rows * depth + depth * columns * (is_cached ? 0.5 : 1) + rows * columns);
   return std::max(2 * std::max(rows, tile_rows / 2) * depth * columns / (flops_per_clock * busy),
                   memory_clocks(limits, bytes));
 }
@@ -157,12 +161,12 @@ Counts count_step(const Task& task, const GpuLimits& limits, const Placed& place
 }
 
 void count_library(const Task& task, const GpuLimits& limits, double calls, double rows,
-                   double depth, double columns, Counts& counts) {
+                   double depth, double columns, Counts& counts, bool is_forward_step = false) {
   const bool f32 = task.precision == Precision::f32;
   counts.library_calls += calls;
   counts.f32_library_calls += f32 && rows * depth * columns > 1e7 ? calls : 0;
   (f32 ? counts.f32_library_clocks : counts.library_clocks) +=
-      calls * library_clocks(task, limits, rows, depth, columns);
+      calls * library_clocks(task, limits, rows, depth, columns, is_forward_step);
 }
 
 }  // namespace
@@ -269,7 +273,7 @@ Counts count_stepwise_work(const Task& task, const GpuLimits& limits) {
       continue;
     }
     count_library(task, limits, steps, task.batch, task.backward ? rows : depth,
-                  task.backward ? depth : rows, counts);
+                  task.backward ? depth : rows, counts, !task.backward);
   }
   counts.launches += task.layers * task.chains;
   counts.stage_clocks =

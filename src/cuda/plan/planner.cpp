@@ -257,7 +257,7 @@ std::string Candidate::description() const {
     return fmt::format("tile={}x{} teams={}x{} blocks={} panels={}{}{}{}", tiling.tile, team.units,
                        team.teams, team.warpgroups, tiling.blocks, team.slot_panels,
                        team.holds_weights ? " held" : "", team.kept_tiles > 0 ? " kept" : "",
-                       tiling.input == 0 && !tiling.backward ? " projected" : "");
+                       is_projected(tiling) ? " projected" : "");
   }
   return fmt::format("blocks={} tile={} warps={} splits={}{}{}", tiling.blocks, tiling.tile,
                      tiling.warps, tiling.product[0].splits, tiling.input > 0 ? " folded" : "",
@@ -288,7 +288,9 @@ std::vector<Candidate> rank_options(std::vector<Option> options, const Task& tas
   };
   std::ranges::for_each(tiled_tilings(task, limits), offer);
   // A thread of the backward stage adds several sequences' bias gradients before it stores them.
-  const bool wide = static_cast<int64_t>(task.batch) * task.projected_width() >= (1 << 18);
+  // In forward, it loads several sequences at once.
+  const bool wide = static_cast<int64_t>(task.batch) * task.projected_width() >=
+                    (task.backward ? 1 << 18 : 1 << 17);
   if (!task.light_tape)
     offer({.backward = task.backward, .tier = Tier::stepwise, .tile = wide ? kStepItems : 1});
   std::vector<const Option*> order;

@@ -57,6 +57,9 @@ constexpr double kScalingFactor = 2;
 constexpr double kHandOverClocks = 590;
 constexpr double kScaledInputFactor = 2;
 constexpr double kUnscalingFactor = 2.5;
+constexpr double kStreamedFactor = 0.75;  // Memory serves the weights' long runs faster than rows.
+// A projected input hides no part of the exchange, as a folded one does.
+constexpr double kProjectedFactor = 1.2;
 // The higher it is, the more perfectly different kinds of work overlap.
 constexpr double kOverlap = 4;
 
@@ -154,7 +157,8 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
       sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
   // Weights that L2 cannot keep come from memory in every round.
   const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
-  const double uncached = team.holds_weights ? 0 : std::max(0., weights - kCachedWeightBytes);
+  const double uncached =
+      team.holds_weights ? 0 : kStreamedFactor * std::max(0., weights - kCachedWeightBytes);
   const int row_bytes = g.width * task.element_bytes();
   const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
                             : row_bytes % 64 != 0         ? kSplitSectorsFactor
@@ -169,17 +173,16 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   double sum = 0;
   for (const Bound& bound : bounds) sum += std::pow(bound.clocks, kOverlap);
   const bool starves = task.train && !team.hurries && team.slots * g.slot_bytes <= kShortRingBytes;
-  const double rounds =
-      layers * (starves ? kShortRingFactor : 1) * (task.steps + (task.backward ? 0.7 : 0));
+  const double rounds = layers * (is_projected(tiling) ? kProjectedFactor : 1) *
+                        (starves ? kShortRingFactor : 1) * (task.steps + (task.backward ? 0.7 : 0));
   for (const Bound& bound : bounds) {
     counts.*bound.term +=
         rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;
   }
   counts.tiled_launches += layers * (is_scaled ? 1.4 : 1);
-  // Two forms convert all inputs, the weights and the first states. The int8 form reads the last
-  // two value by value.
+  // Two forms convert all inputs, the weights and the first states.
   const double set_up =
-      is_int8     ? 3 * task.steps * inputs + 12 * weights + 8 * sequences * g.width
+      is_int8     ? 2.5 * task.steps * inputs + 5 * weights + 4 * sequences * g.width
       : is_scaled ? kScaledInputFactor * task.steps * inputs + 5 * weights + 6 * sequences * g.width
                   : 2 * weights;
   counts.tiled_set_up += layers * memory_clocks(limits, set_up);
@@ -190,7 +193,7 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
 Counts count_tiled_work(const Task& task, const GpuLimits& limits, const Tiling& tiling) {
   Counts counts;
   count_layers(task, limits, tiling_for_input(tiling, task.first_input), 1, counts);
-  if (!task.backward && tiling.input == 0) count_projection(task, limits, task.steps, 1, counts);
+  if (is_projected(tiling)) count_projection(task, limits, task.steps, 1, counts);
   if (task.layers == 1) return counts;
   count_layers(task, limits, tiling_for_input(tiling, task.chains * task.stage_width(0)),
                task.layers - 1, counts);

@@ -140,8 +140,11 @@ void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
 
 void try_teams(Tiling tiling, const Task& task, const GpuLimits& limits,
                std::vector<Tiling>& found) {
-  const int most_slabs = tiling.arithmetic == Arithmetic::int8 ? 1 : 2;
+  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
+  const int most_slabs = is_int8 ? 1 : 2;
   for (const int units : kUnits) {
+    // In the int8 form a tile waits for the slowest of its row, and narrow ones are too many.
+    if (is_int8 && units == kUnits[0] && task.stage_width(0) > units) continue;
     for (int slabs = 1; slabs <= most_slabs; ++slabs) {
       for (const auto [warpgroups, teams] : kTeams) {
         tiling.team = {.units = units,

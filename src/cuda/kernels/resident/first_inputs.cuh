@@ -97,53 +97,76 @@ struct ProjectedInput : Absent {
   __forceinline__ float total(int /*step*/, int /*item*/, int /*gate*/) const { return 0; }
 };
 
-// For a single step, blocks exchange nothing: each reads all of the first state for itself.
+// The first state of a single step, for which blocks exchange nothing: each reads all of it.
 template <class K>
-__forceinline__ void fetch_whole_state(const Segment<K>& segment, const ThreadMap<K>& thread) {
+class WholeState {
+ public:
+  static __forceinline__ void fetch(const Segment<K>& segment, const ThreadMap<K>& thread) {
+    const View& h = segment.state_in(0);
+#if __CUDA_ARCH__ >= 800
+    const bool is_ready =
+        kWidth % K::kValues == 0 && kMask == cells::kNone && h.unit == 1 &&
+        Any::is_wide(h) == (sizeof(Word) == 4) &&
+        (reinterpret_cast<long long>(h.data) | h.sequence * sizeof(Word)) % kVectorBytes == 0;
+    if (h.data != nullptr) is_ready ? copy(h, thread) : convert(segment, thread);
+    end_copy_group();
+#else
+    if (h.data != nullptr) convert(segment, thread);
+#endif
+  }
+
+  // Before the barrier after which it is multiplied. A folded input was asked for later.
+  static __forceinline__ void wait() {
+#if __CUDA_ARCH__ >= 800
+    wait_for_copies<K::kTiling.input_slots>();
+#endif
+  }
+
+ private:
   using Word = typename K::Word;
   using Any = Either<typename K::Element>;
-  constexpr int kWidth = K::operand_width(0), kMask = K::mask_source(0);
-  constexpr int kInRow = ceil_div(kWidth, K::kValues), kPieces = K::kTile * kInRow;
-  const View& h = segment.state_in(0);
-  const bool whole_vectors =
-      kWidth % K::kValues == 0 && kMask == cells::kNone && h.unit == 1 && h.data != nullptr &&
-      Any::is_wide(h) == (sizeof(Word) == 4) &&
-      (reinterpret_cast<long long>(h.data) | h.sequence * sizeof(Word)) % kVectorBytes == 0;
-#pragma unroll 2
-  for (int first = 0; first < (h.data != nullptr ? kPieces : 0); first += K::kThreads) {
-    const unsigned piece = first + threadIdx.x, k = piece % kInRow * K::kValues;
-    const int sequence = thread.first_sequence + piece / kInRow;
-    const int at = K::kGeometry.product[0].operand_at + K::operand_offset(piece / kInRow, k);
-    const bool present = piece / kInRow < thread.sequences;
-#if __CUDA_ARCH__ >= 800
-    if (whole_vectors) {
-      copy_async(shared_address(at), element_at<Word>(h, 0, sequence, 0) + k, kVectorBytes,
-                 present);
-      continue;
-    }
-#endif
-    unsigned words[4] = {};
-#pragma unroll
-    for (int i = 0; i < K::kValues; ++i) {
-      const bool wanted = present && k + i < kWidth;
-      float value = Any::read(h, sequence, k + i, wanted);
-      if (kMask != cells::kNone && wanted)
-        value *= *element_at<float>(segment.source(kMask), 0, sequence, k + i);
-      words[i * 4 / K::kValues] |= K::to_word(value) << (K::kValues == 8 ? i % 2 * 16 : 0);
-    }
-    if (present) *shared_at<uint4>(at) = {words[0], words[1], words[2], words[3]};
-  }
-#if __CUDA_ARCH__ >= 800
-  end_copy_group();
-#endif
-}
+  static constexpr int kWidth = K::operand_width(0), kMask = K::mask_source(0);
+  static constexpr int kInRow = ceil_div(kWidth, K::kValues);
+  static constexpr int kAt = K::kGeometry.product[0].operand_at;
 
-// Before the barrier after which that state is multiplied. A folded input was asked for later.
-template <class K>
-__forceinline__ void wait_for_whole_state() {
-#if __CUDA_ARCH__ >= 800
-  wait_for_copies<K::kTiling.input_slots>();
-#endif
-}
+  // Eight lanes take a line of the cache. Every offset but a thread's first is then a constant.
+  static __forceinline__ void copy(const View& h, const ThreadMap<K>& thread) {
+    constexpr int kRowLanes = 8 * larger(K::kThreads / 8 / K::kTile, 1);
+    constexpr int kRowsAtOnce = K::kThreads / kRowLanes;
+    const int first_row = threadIdx.x / kRowLanes, first_k = threadIdx.x % kRowLanes * K::kValues;
+#pragma unroll 1
+    for (int row = first_row; first_row < kRowsAtOnce && row < thread.sequences;
+         row += kRowsAtOnce) {
+      const Word* from = element_at<Word>(h, 0, thread.first_sequence + row, 0) + first_k;
+      const unsigned to = shared_address(kAt + K::operand_offset(row, first_k));
+#pragma unroll
+      for (int k = 0; k < kWidth; k += kRowLanes * K::kValues) {
+        copy_async(to + K::operand_offset(0, k), from + k, kVectorBytes, first_k + k < kWidth);
+      }
+    }
+  }
+
+  static __forceinline__ void convert(const Segment<K>& segment, const ThreadMap<K>& thread) {
+#pragma unroll 2
+    for (int first = 0; first < K::kTile * kInRow; first += K::kThreads) {
+      const unsigned piece = first + threadIdx.x, k = piece % kInRow * K::kValues;
+      const int sequence = thread.first_sequence + piece / kInRow;
+      const bool present = piece / kInRow < thread.sequences;
+      unsigned words[4] = {};
+#pragma unroll
+      for (int i = 0; i < K::kValues; ++i) {
+        const bool wanted = present && k + i < kWidth;
+        float value = Any::read(segment.state_in(0), sequence, k + i, wanted);
+        if (kMask != cells::kNone && wanted)
+          value *= *element_at<float>(segment.source(kMask), 0, sequence, k + i);
+        words[i * 4 / K::kValues] |= K::to_word(value) << (K::kValues == 8 ? i % 2 * 16 : 0);
+      }
+      if (present) {
+        *shared_at<uint4>(kAt + K::operand_offset(piece / kInRow, k)) = {words[0], words[1],
+                                                                         words[2], words[3]};
+      }
+    }
+  }
+};
 
 }  // namespace rondo::cuda

@@ -95,7 +95,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   Group<K> group(arguments.launch, padded || !K::kSingleStep);
   const ThreadMap<K> thread(arguments.launch, segment.batch());
   if constexpr (K::kSingleStep) {
-    if (!arguments.launch.awaits_state) fetch_whole_state<K>(segment, thread);
+    if (!arguments.launch.awaits_state) WholeState<K>::fetch(segment, thread);
   }
   Unit unit(segment, thread.place());
   const Stages<ForwardStage, K> stages(segment, group, thread);
@@ -105,7 +105,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   // The weights were loaded early, since the kernel ahead of this one does not write them.
   wait_for_previous_kernel();
   if constexpr (K::kSingleStep) {
-    if (arguments.launch.awaits_state) fetch_whole_state<K>(segment, thread);
+    if (arguments.launch.awaits_state) WholeState<K>::fetch(segment, thread);
   }
   const StepSpan span = thread.span(segment);
   const int steps = span.end - span.first;
@@ -117,7 +117,7 @@ __forceinline__ void forward_segment(const Arguments& arguments) {
   thread.for_each_item([&](int item) { carried[item] = unit.first_state(thread.sequence(item)); });
   group.start();
   if constexpr (K::kSingleStep) {
-    wait_for_whole_state<K>();
+    WholeState<K>::wait();
     __syncthreads();
   } else {
     float fed[kItems];
