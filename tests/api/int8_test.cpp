@@ -1,6 +1,7 @@
 // Models whose weights are frozen as int8.
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "cpu/kernels/kernels.h"
 #include "rondo/init.h"
@@ -46,6 +47,25 @@ TEST_P(Int8, AnyCountOfRowsAndAnyDepth) {
   for (const int64_t batch : {1, 2, 5, 7, 17, 50})
     EXPECT_TRUE(passes(int8_case({.input = 67, .hidden = 40}, 3, batch)));
   EXPECT_TRUE(passes(int8_case({.cell = Cell::gru, .input = 2101, .hidden = 33}, 2, 4)));
+}
+
+// With the largest weights and operands of one sign, every partial sum is as large as it can be.
+TEST_P(Int8, NoPartialSumOfUnevenValuesOverflows) {
+  const Spec spec{.cell = Cell::rnn_relu, .input = 200, .hidden = 200, .bias = false};
+  const Weights weights = empty_weights(spec);
+  Generator generator(1);
+  for (const float sign : {1.F, -1.F}) {
+    fill(weights[0].weight_ih, sign);
+    fill(weights[0].weight_hh, sign);
+    const Tensor x = Tensor::empty({1, 500, 200}, DType::f32, device());
+    generator.uniform(x, std::min(sign, 0.F), std::max(sign, 0.F));
+    const auto y = int8_model(spec, weights).forward(x, {.h0 = x}).y.to_vector<float>();
+    const auto values = x.to_vector<float>();
+    for (auto row = values.begin(); row != values.end(); row += 200) {
+      // An overflow would be off by about 8.
+      ASSERT_NEAR(y[row - values.begin()], 2 * sign * std::accumulate(row, row + 200, 0.F), 0.5);
+    }
+  }
 }
 
 TEST_P(Int8, NoSumSaturates) {
@@ -107,7 +127,7 @@ TEST_P(Int8, RefusesWhatItCannotHold) {
 }
 
 // A processor with dot products would otherwise never run the form for those without.
-TEST(Int8Kernels, ThePlainFormMultipliesLikeTheBest) {
+TEST(Int8Kernels, ThePlainFormIsCloseToTheExactProduct) {
   for (const cpu::Kernels& kernels : cpu::all_kernels()) {
     if (kernels.has_tiles) continue;
     constexpr int64_t kDepth = 64, kRows = 7;
@@ -117,24 +137,29 @@ TEST(Int8Kernels, ThePlainFormMultipliesLikeTheBest) {
     auto* const bytes = reinterpret_cast<uint8_t*>(panel.data() + columns);
     for (int64_t i = 0; i < kDepth * columns; ++i) bytes[i] = 1 + i * 37 % 255;
     for (size_t i = 0; i < a.size(); ++i) a[i] = std::sin(static_cast<float>(i * i));
-    const auto product_by = [&](void (*multiply)(const cpu::Product&)) {
-      Tensor c = Tensor::empty({kRows, columns});
-      multiply({.a = a.data(),
-                .a_pitch = kDepth,
-                .rows = kRows,
-                .depth = kDepth,
-                .w = panel.data(),
-                .w_dtype = DType::int8,
-                .panel_pitch = 0,
-                .columns = columns,
-                .c = c.data<float>(),
-                .c_pitch = columns,
-                .scratch = scratch.data()});
-      return c;
-    };
-    EXPECT_TRUE(close(product_by(kernels.multiply_bytes_plainly),
-                      product_by(kernels.multiply_bytes), Precision::bf16))
-        << kernels.name;
+    std::vector<float> exact(kRows * columns);
+    for (int64_t i = 0; i < kRows * columns * kDepth; ++i) {
+      const int64_t k = i % kDepth, column = i / kDepth % columns, row = i / kDepth / columns;
+      const int weight = bytes[(k / 4 * columns + column) * 4 + k % 4] - cpu::kWeightOffset;
+      exact[i / kDepth] += a[row * kDepth + k] * static_cast<float>(weight);
+    }
+    const Tensor expected = Tensor::from(std::move(exact)).reshape({kRows, columns});
+    for (const bool is_of_state : {false, true}) {
+      const Tensor c = Tensor::empty({kRows, columns});
+      kernels.multiply_bytes_plainly({.a = a.data(),
+                                      .a_pitch = kDepth,
+                                      .rows = kRows,
+                                      .depth = kDepth,
+                                      .w = panel.data(),
+                                      .w_dtype = DType::int8,
+                                      .panel_pitch = 0,
+                                      .columns = columns,
+                                      .c = c.data<float>(),
+                                      .c_pitch = columns,
+                                      .scratch = scratch.data(),
+                                      .is_of_state = is_of_state});
+      EXPECT_TRUE(close(c, expected, Precision::bf16)) << kernels.name;
+    }
   }
 }
 

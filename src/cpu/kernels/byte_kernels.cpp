@@ -43,11 +43,16 @@ HWY_INLINE void round_row(const float* from, int64_t depth, Operand& to, int64_t
   char* const first = reinterpret_cast<char*>(to.words + 2 * row * to.pitch);
   char* const second = first + 4 * to.pitch;
   Sums sum = splat_word(0);
-  int64_t i = 0;
-  for (; i < depth && is_finite; i += kLanes) {
-    sum += Unit::store(load_first(from + i, depth - i) * factor, first + i, second + i);
+  const int64_t known = is_finite ? depth : 0;
+  for (int64_t i = 0; i < 4 * to.quads; i += Unit::kVectors * kLanes) {
+    Vector values[Unit::kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Unit::kVectors; ++v) {
+      const int64_t at = i + v * kLanes;
+      values[v] = at < known ? load_first(from + at, known - at) * factor : splat(0);
+    }
+    sum += Unit::store(values, first + i, second + i);
   }
-  for (; i < 4 * padded_quads(depth); i += kLanes) Unit::store(splat(0), first + i, second + i);
   to.scales[row] = is_finite ? range * (1.F / kLargestOperand) : NAN;
   const auto total = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(Integers(), sum)));
   to.excess[row] = static_cast<int32_t>(total * Unit::kOffset);
@@ -73,6 +78,35 @@ struct Tile {
   }
 };
 
+// Those that a unit stores together, unless it takes each quad on its own.
+template <class Unit>
+constexpr int quads_at_once() {
+  return Unit::kVectors == 1 ? 1 : Unit::kVectors * kLanes / 4;
+}
+
+// Adds one quad from each of the vectors that the unit has stored together.
+template <class Unit, int kQuad = 0, int kRows, int kVectors>
+HWY_INLINE void add_quads(const int32_t* a, int64_t pitch, const int32_t* w, int64_t panel_pitch,
+                          Sums (&sums)[kRows][kVectors][Unit::kSumsEach]) {
+  const auto second = [&](int row) HWY_ATTR { return splat_word(a[(2 * row + 1) * pitch]); };
+  // Whichever operand has fewer values stays in registers.
+  constexpr bool kHoldsRows = kRows < kVectors;
+  constexpr int kInner = kHoldsRows ? kRows : kVectors;
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int r = kHoldsRows ? i % kInner : i / kInner, v = kHoldsRows ? i / kInner : i % kInner;
+    Unit::template add<kQuad>(sums[r][v], load_words(w + v / 2 * panel_pitch + v % 2 * kLanes),
+                              splat_word(a[2 * r * pitch]), second(r));
+  }
+  if constexpr (kQuad + 1 < Unit::kVectors) {
+    add_quads<Unit, kQuad + 1>(a + kLanes / 4, pitch, w + kLanes / 4 * kPanel, panel_pitch, sums);
+  } else {
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i)
+      Unit::settle(sums[i / kVectors][i % kVectors], second(i / kVectors));
+  }
+}
+
 template <class Unit, int kRows, int kPanels>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   constexpr int kVectors = 2 * kPanels, kEach = Unit::kSumsEach;
@@ -84,15 +118,12 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const int64_t pitch = tile.a.pitch, panel_pitch = tile.panel_pitch;
   const int32_t* a = tile.a.words + 2 * tile.row * pitch;
   const int32_t* w = tile.w;
-  // Whichever operand has fewer values stays in registers.
-  for (const int32_t* const end = a + tile.a.quads; a != end; ++a, w += kPanel) {
-    constexpr bool kHoldsRows = kRows < kVectors;
-    constexpr int kOuter = kHoldsRows ? kVectors : kRows, kInner = kHoldsRows ? kRows : kVectors;
-#pragma GCC unroll 32
-    for (int i = 0; i < kOuter * kInner; ++i) {
-      const int r = kHoldsRows ? i % kInner : i / kInner, v = kHoldsRows ? i / kInner : i % kInner;
-      Unit::add(sums[r][v], load_words(w + v / 2 * panel_pitch + v % 2 * kLanes),
-                splat_word(a[2 * r * pitch]), splat_word(a[(2 * r + 1) * pitch]));
+  constexpr int kApart = quads_at_once<Unit>() / Unit::kVectors;
+  const int32_t* const end = a + tile.a.quads;
+  for (; a != end; a += quads_at_once<Unit>(), w += quads_at_once<Unit>() * kPanel) {
+#pragma GCC unroll 2
+    for (int first = 0; first < kApart; ++first) {
+      add_quads<Unit>(a + first, pitch, w + first * kPanel, panel_pitch, sums);
     }
   }
 #pragma GCC unroll 32
@@ -105,8 +136,13 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
 template <class ItsUnit>
 struct InRegisters {
   using Unit = ItsUnit;
-  static constexpr int kMostRows = HWY_TARGET == HWY_AVX2 ? 5 : 6;
-  static constexpr int most_panels(int64_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+  static constexpr int kQuadsAtOnce = quads_at_once<Unit>();
+  static constexpr bool kHas16Registers = HWY_TARGET == HWY_AVX2;
+  static constexpr int kMostRows = kHas16Registers ? 3 : 6;
+  static constexpr int most_panels(int64_t rows) {
+    if (kHas16Registers) return rows == 1 ? 3 : 1;
+    return rows == 1 ? 4 : rows == 2 ? 2 : 1;
+  }
 
   static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t panels) {
     static constexpr auto kTiles = []<int... kI>(std::integer_sequence<int, kI...>) {
@@ -147,7 +183,7 @@ void multiply(const Product& p) {
   const int64_t share = RowTiles(p.rows, kBytesRows).tallest;
   for (int64_t k = 0; k < p.depth; k += kBytesDepth) {
     const int64_t depth = std::min(kBytesDepth, p.depth - k);
-    a.quads = ceil_div(depth, 4);
+    a.quads = round_up(ceil_div(depth, 4), Engine::kQuadsAtOnce);
     a.pitch = padded_quads(depth) + 16;
     for (int64_t first = 0; first < p.rows; first += share) {
       a.rows = std::min(share, p.rows - first);
@@ -159,11 +195,17 @@ void multiply(const Product& p) {
   }
 }
 
+void multiply_plainly(const Product& product) {
+  (product.is_of_state ? multiply<InRegisters<PlainStateUnit>>
+                       : multiply<InRegisters<PlainUnit>>)(product);
+}
+
 #if HWY_TARGET == HWY_AVX3
 // A tile of the operand holds both planes of eight rows. Registers 0 to 3 hold the sums, 4 and 5
 // the operand, and 6 and 7 the halves of the panel.
 struct OnTiles {
   using Unit = DotUnit;
+  static constexpr int kQuadsAtOnce = 16;
   static constexpr int kMostRows = 16;
   static constexpr int most_panels(int64_t /*rows*/) { return 1; }
 
@@ -218,7 +260,7 @@ void multiply_on_tiles(const Product& product) {
 }  // namespace
 
 void fill_byte_kernels(Kernels& kernels) {
-  kernels.multiply_bytes = kernels.multiply_bytes_plainly = multiply<InRegisters<PlainUnit>>;
+  kernels.multiply_bytes = kernels.multiply_bytes_plainly = multiply_plainly;
 #ifdef RONDO_HAS_DOT_UNIT
   if (has_byte_dot_products()) kernels.multiply_bytes = multiply<InRegisters<DotUnit>>;
 #endif

@@ -1,8 +1,9 @@
 // The instructions that multiply int8 weights, each behind the same few functions.
 //
-// A quad of the operand takes two words, one in each plane. `store` writes them for one vector of
-// values that are at most `kLargestOperand`, and returns the whole numbers that they stand for.
-// `add` takes a word of each plane, and a word of weights for each lane.
+// A quad of the operand takes two words, one in each plane. `store` writes them for `kVectors`
+// vectors of values that are at most `kLargestOperand`, and returns the whole numbers that meet the
+// weights' offset. `add` takes a word of each plane, and a word of weights for each lane. It gets
+// the quads at the same place in those vectors one after another, and then `settle` follows.
 #if defined(RONDO_CPU_BYTE_UNITS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RONDO_CPU_BYTE_UNITS_INL_H
 #undef RONDO_CPU_BYTE_UNITS_INL_H
@@ -29,49 +30,96 @@ HWY_INLINE void store_as(Sums values, void* to) {
 }
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-// Each pair of values is a 16-bit multiplier times two bytes from -64 to 64, whose products with
-// two weights cannot saturate. The instruction that widens those products applies the multiplier
-// at no cost. A pair's smaller value is then off by 0.4% of the larger, as a weight is of its row.
-struct PlainUnit {
-  static constexpr int kSumsEach = 1;
-  static constexpr int kOffset = kWeightOffset;  // What its products add to each weight.
+// Widening a product takes as long as making it, so those of several quads are first summed in 16
+// bits. The values of one such sum are bytes times one multiplier, which the widening applies at no
+// cost. It is chosen so that the sum fits for any weights. With two quads a value is then off by
+// about 0.5% of a usual one, and with four by 0.7%.
+template <int kQuads>
+struct ShortSums {
+  static constexpr int kVectors = kQuads;
+  static constexpr int kSumsEach = 2;  // In 32 bits, and in 16.
+  static constexpr int kOffset = 0;    // What its sums keep of the weights' offset.
 
-  static HWY_INLINE Sums store(Vector values, char* bytes, char* multipliers) {
-    const Vector size = hn::Abs(values);
-    const Vector multiplier =
-        hn::Max(hn::Ceil(hn::Max(size, hn::Shuffle2301(size)) * splat(1.F / 64)), splat(1));
-    const Vector rounded = hn::Round(values / multiplier);
-    store_as<int8_t>(hn::ConvertTo(Integers(), rounded), bytes);
-    const hn::Half<Integers> half;
-    const hn::Rebind<int16_t, decltype(half)> narrow;
-    const Sums whole = hn::ConvertTo(Integers(), multiplier);
-    hn::StoreU(hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), whole, whole))),
-               narrow, reinterpret_cast<int16_t*>(multipliers));
-    return hn::ConvertTo(Integers(), rounded * multiplier);
+  // The second plane starts with what cancels that offset, and ends with the multipliers.
+  static HWY_INLINE Sums store(const Vector (&values)[kVectors], char* bytes, char* second) {
+    // Even if every value rounds up, a pair's products fit with that offset, and all fit without
+    // it. Equal values get whole bytes, so an input of zeros and ones is exact.
+    constexpr float kLargestPair = 2 * 63.001F,
+                    kLargestSum = kQuads == 2 ? 4 * 63.001F : 8 * 31.001F;
+    static_assert(kQuads == 2 || kQuads == 4);
+    Vector pair = splat(0), all = splat(0);
+#pragma GCC unroll 4
+    for (const Vector value : values) {
+      const Vector size = hn::Abs(value) + hn::Shuffle2301(hn::Abs(value));
+      pair = hn::Max(pair, size);
+      all += size;
+    }
+    const Vector least = hn::Max(pair * splat(1 / kLargestPair), all * splat(1 / kLargestSum));
+    const Vector multiplier = hn::Max(hn::Ceil(least), splat(1)), inverse = splat(1) / multiplier;
+    Sums sum = splat_word(0);
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      const Sums rounded = hn::NearestInt(values[i] * inverse);
+      store_as<int8_t>(rounded, bytes + i * kLanes);
+      sum -= rounded;
+    }
+    static_assert(kWeightOffset == 1 << 7);
+    store_pairs(hn::ShiftRight<16>(hn::ShiftLeft<16 + 7>(sum + hn::Shuffle2301(sum))), second);
+    store_pairs(hn::ConvertTo(Integers(), multiplier), second + (kVectors - 1) * kLanes);
+    return splat_word(0);
   }
 
-  // It is one statement, since g++ would otherwise reorder the integer sums until they spill.
-  static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums bytes, Sums multipliers) {
-    Sums product;
-    asm("vpmaddubsw %3, %2, %1\n vpmaddwd %4, %1, %1\n vpaddd %1, %0, %0"
-        : "+v"(sums[0].raw), "=&v"(product.raw)
-        : "v"(weights.raw), "v"(bytes.raw), "v"(multipliers.raw));
+  // These are statements of assembly, since g++ would reorder the integer sums until they spill.
+  template <int kQuad>
+  static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums bytes, Sums second) {
+    if constexpr (kQuad == 0) {
+      asm("vpmaddubsw %2, %1, %0\n vpaddw %3, %0, %0"
+          : "=&v"(sums[1].raw)
+          : "v"(weights.raw), "v"(bytes.raw), "v"(second.raw));
+    } else {
+      Sums product;
+      asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0"
+          : "+v"(sums[1].raw), "=v"(product.raw)
+          : "v"(weights.raw), "v"(bytes.raw));
+    }
+  }
+  static HWY_INLINE void settle(Sums (&sums)[kSumsEach], Sums multipliers) {
+    asm("vpmaddwd %2, %1, %1\n vpaddd %1, %0, %0"
+        : "+v"(sums[0].raw), "+v"(sums[1].raw)
+        : "v"(multipliers.raw));
   }
 
   static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return sums[0]; }
+
+ private:
+  // One 16-bit value for each two lanes.
+  static HWY_INLINE void store_pairs(Sums values, char* to) {
+    const hn::Half<Integers> half;
+    const hn::Rebind<int16_t, decltype(half)> narrow;
+    hn::StoreU(
+        hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), values, values))),
+        narrow, reinterpret_cast<int16_t*>(to));
+  }
 };
+
+// A large input magnifies the error of its product, and a state is never large.
+using PlainUnit = ShortSums<2>;
+using PlainStateUnit = ShortSums<4>;
 #endif
 
 // The planes hold each value's high and its low byte.
 struct SplitBytes {
+  static constexpr int kVectors = 1;
   static constexpr int kSumsEach = 2;
 
-  static HWY_INLINE Sums store(Vector values, char* high, char* low) {
-    const Sums whole = hn::NearestInt(values), upper = hn::ShiftRight<8>(whole + splat_word(128));
+  static HWY_INLINE Sums store(const Vector (&values)[kVectors], char* high, char* low) {
+    const Sums whole = hn::NearestInt(values[0]),
+               upper = hn::ShiftRight<8>(whole + splat_word(128));
     store_as<int8_t>(upper, high);
     store_as<int8_t>(whole - hn::ShiftLeft<8>(upper), low);
     return whole;
   }
+  static HWY_INLINE void settle(Sums (&/*sums*/)[kSumsEach], Sums /*low*/) {}
   static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) {
     return hn::ShiftLeft<8>(sums[0]) + sums[1];
   }
@@ -85,6 +133,7 @@ struct SplitBytes {
 struct PlainUnit : SplitBytes {
   static constexpr int kOffset = 0;
 
+  template <int>
   static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums high, Sums low) {
     const auto byte = [](Sums words, int index) HWY_ATTR {
       return hn::ShiftRight<24>(hn::ShiftLeftSame(words, 8 * index));
@@ -96,6 +145,7 @@ struct PlainUnit : SplitBytes {
     }
   }
 };
+using PlainStateUnit = PlainUnit;
 #endif
 
 #undef RONDO_HAS_DOT_UNIT
@@ -107,6 +157,7 @@ struct PlainUnit : SplitBytes {
 struct DotUnit : SplitBytes {
   static constexpr int kOffset = HWY_ARCH_X86 ? kWeightOffset : 0;
 
+  template <int>
   static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums high, Sums low) {
 #if HWY_ARCH_X86
     asm("vpdpbusd %3, %2, %0\n vpdpbusd %4, %2, %1"

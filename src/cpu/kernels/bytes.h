@@ -13,13 +13,13 @@ namespace rondo::cpu {
 
 constexpr int kWeightOffset = 128;
 // Each row of the operand has a scale for every block of this many terms. With the largest value
-// below, a block's sum just fits 32 bits, so nothing saturates.
+// below, a block's sum fits 32 bits, so nothing saturates. See `ShortSums` for its factors.
 constexpr int64_t kBytesDepth = 1024;
-constexpr int kLargestOperand = 127 * 128;
+constexpr int kLargestOperand = 63 * 31 * 8;
 // The operand is rounded this many rows at a time, which stay in L2.
 constexpr int64_t kBytesRows = 48;
 
-// In words. AMX reads 16 quads at once.
+// In words. A kernel takes up to 16 quads at once.
 constexpr int64_t padded_quads(int64_t depth) { return round_up(ceil_div(depth, 4), 16); }
 
 // In floats: two planes of words for each row, and AMX reads up to eight rows past the last.

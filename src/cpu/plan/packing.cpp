@@ -103,7 +103,8 @@ WeightLayout::WeightLayout(const Problem& problem)
     // sets.
     matrix.panel_pitch = (depth + (packing_.paired ? kPairedBlock : 0)) * kernels_.panel() + 32;
     if (packing_.dtype == DType::int8) {
-      const int64_t quads = kernels_.has_tiles ? padded_quads(depth) : ceil_div(depth, 4);
+      // A kernel takes the quads of up to four vectors of the operand at once.
+      const int64_t quads = round_up(ceil_div(depth, 4), kernels_.lanes);
       matrix.panel_pitch = 4 * (1 + quads) * kernels_.panel();
     }
     matrix.at = used;

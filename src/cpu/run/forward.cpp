@@ -82,6 +82,7 @@ class ForwardWorker : SegmentWorker {
       products_.add(setting.weights.forward_product(weights_, setting.weights.stage(stage),
                                                     stage_units(stage), own(scratch.received)));
       products_[stage].parts = state_parts(setting.weights.packing());
+      products_[stage].is_of_state = true;
       products_[stage].scratch = own(scratch.parts).data;
     }
   }
@@ -276,6 +277,7 @@ class ForwardWorker : SegmentWorker {
     product.parts = input_parts(setting_.problem, setting_.weights.packing(), segment_.call_steps,
                                 segment_.input);
     product.scratch = own(scratch_.parts).data;
+    product.is_of_state = segment_.index >= setting_.problem.stack.chains();
     return product;
   }
 
