@@ -45,14 +45,15 @@ __forceinline__ void mma(float4& sums, uint4 a, uint2 b) {
   }
 }
 
-// The tensor cores would cut the low bits off instead.
+// The tensor cores would cut the low bits off instead. From sm_90 there is a form of one
+// instruction, where the older one has three.
+template <bool kOlderForm = false>
 __forceinline__ unsigned round_to_tf32(unsigned bits) {
-#if __CUDA_ARCH__ >= 900
-  // This is one instruction, and the older form is three.
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#endif
+  if constexpr (kOlderForm || __CUDA_ARCH__ < 900) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  } else {
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  }
   return bits;
 }
 

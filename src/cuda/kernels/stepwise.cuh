@@ -136,9 +136,8 @@ class ForwardItem {
     for_each_index<kStates>([&]<int kI>() {
       if constexpr (is_carried(kI)) thread.carried(kI, s) = carried_.state[kI];
     });
-    if (kStage < K::kLastStage) return;
-    if (thread.launch.step == segment.steps() - 1) return unit.store_state(s, carried_);
-    unit.warm(1, s);
+    if (kStage == K::kLastStage && thread.launch.step == segment.steps() - 1)
+      unit.store_state(s, carried_);
   }
 
  private:
@@ -168,8 +167,7 @@ __forceinline__ void forward_stage(const Arguments& arguments) {
   const StepThread<K> thread{arguments.launch, segment.batch()};
   constexpr int kItems = StepThread<K>::kItems;
   if (!thread.sequence(0).present) return;
-  ForwardUnit<K> unit(segment, thread.place(), arguments.launch.step);
-  unit.start_warming(1);
+  const ForwardUnit<K> unit(segment, thread.place(), arguments.launch.step);
   const auto for_each_present = [&](const auto& visit) {
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {

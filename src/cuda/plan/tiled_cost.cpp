@@ -50,7 +50,8 @@ constexpr double kWideBackwardFactor = 1.5;  // Its runs of f32 are half as many
 constexpr double kLateRunFactor = 2.1;
 // The int8 form puts the input's sums aside between its two products, and scales both before the
 // cell. Then it waits for the rows' maxima.
-constexpr double kMaximaLatency = 1500;
+constexpr double kMaximaClocks = 125;  // For each column tile.
+constexpr double kLockstepFactor = 2;  // That keeps its blocks in step, so all ask L2 at once.
 constexpr double kKeepingClocks = 500;
 constexpr double kScalingFactor = 2;
 // The scaled form stops between its two products too, and scales their sums.
@@ -132,7 +133,8 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                                     : 1);
   const double cell =
       units * (kUnitClocks[pass] + (task.backward && task.light_tape ? kUnitClocks[0] / 2 : 0));
-  const double cell_alone = kCellStartClocks + (is_int8 && task.steps > 1 ? kMaximaLatency : 0) +
+  const double cell_alone = kCellStartClocks +
+                            (is_int8 && task.steps > 1 ? kMaximaClocks * g.column_tiles : 0) +
                             std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
 
   const double tiles = 1. * ceil_div(task.batch, g.rows) * task.chains * g.column_tiles;
@@ -153,7 +155,8 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   const double streamed =
       sequences * g.width * unit_accesses(task, tiling.input > 0) * task.element_bytes();
   const double through_l2 =
-      tiles * all.fetched_bytes + streamed * (is_narrow ? kNarrowRunFactor : 1) +
+      tiles * all.fetched_bytes * (is_int8 && !team.holds_weights ? kLockstepFactor : 1) +
+      streamed * (is_narrow ? kNarrowRunFactor : 1) +
       sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
   // Weights that L2 cannot keep come from memory in every round.
   const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;

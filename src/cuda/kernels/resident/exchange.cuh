@@ -183,8 +183,8 @@ class Broadcast {
   __forceinline__ void wait(int step) const {
     if constexpr (K::kTier == Tier::cluster) group_.wait_for_bytes(P.exchanged_bytes, kStage, step);
     // A poll that comes too early costs a whole round trip. On an H100 this gains 2 to 8% at hidden
-    // sizes from 1024, where 400 clocks lose.
-    if constexpr (K::kTier == Tier::grid && K::kTiling.input == 0 && !Place::kFma) pause(200);
+    // sizes from 1024, where 400 clocks lose. The FMA form gains 3% at hidden 512.
+    if constexpr (K::kTier == Tier::grid && K::kTiling.input == 0) pause(Place::kFma ? 30 : 200);
   }
 
   // The grid polls straight into the product's registers, each warp its own part of the depth.
