@@ -196,8 +196,8 @@ void multiply(const Product& p) {
 }
 
 void multiply_plainly(const Product& product) {
-  (product.is_of_state ? multiply<InRegisters<PlainStateUnit>>
-                       : multiply<InRegisters<PlainUnit>>)(product);
+  if (product.is_of_state) return multiply<InRegisters<PlainStateUnit>>(product);
+  multiply<InRegisters<PlainUnit>>(product);
 }
 
 #if HWY_TARGET == HWY_AVX3

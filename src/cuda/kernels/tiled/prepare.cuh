@@ -3,7 +3,7 @@
 // Owns:      A thread takes every so many items of each job. `blockIdx.y` is the segment.
 // Per step:  It has no steps. It packs the weights into panels, sums the constants, clears the
 //            counters, finds the spans and hands over the first state.
-// Progress:  No thread waits for another.
+// Progress:  No block waits for another.
 #pragma once
 
 #include "cuda/kernels/step_span.cuh"
