@@ -43,6 +43,30 @@ TEST_P(Int8, EveryCellKeepsItsBoundAtEveryScale) {
   }
 }
 
+// The gates' sums grow with the input's width, and their errors with them.
+TEST_P(Int8, AWideInputKeepsItsBound) {
+  for (const int64_t times_as_wide : {8, 32}) {
+    check::Case test = int8_case({.input = 40 * times_as_wide, .hidden = 40}, 20, 30);
+    test.input_scale = 10;
+    EXPECT_TRUE(passes(test));
+  }
+}
+
+// Without biases, nothing thins out the errors of the layers below.
+TEST_P(Int8, ADeepStackKeepsItsBound) {
+  for (const int64_t layers : {2, 6}) {
+    for (Spec spec :
+         {Spec{.cell = Cell::rnn_tanh}, Spec{.cell = Cell::gru}, Spec{.projection = 48}}) {
+      spec.input = spec.hidden = 96;
+      spec.layers = layers;
+      spec.bias = false;
+      check::Case test = int8_case(spec, 30, 8);
+      test.h0 = test.c0 = false;
+      EXPECT_TRUE(passes(test));
+    }
+  }
+}
+
 TEST_P(Int8, AnyCountOfRowsAndAnyDepth) {
   for (const int64_t batch : {1, 2, 5, 7, 17, 50})
     EXPECT_TRUE(passes(int8_case({.input = 67, .hidden = 40}, 3, batch)));
@@ -69,10 +93,11 @@ TEST_P(Int8, NoPartialSumOfUnevenValuesOverflows) {
 }
 
 TEST_P(Int8, NoSumSaturates) {
-  const Spec spec{.cell = Cell::rnn_relu, .input = 3000, .hidden = 40, .bias = false};
-  const Weights weights = empty_weights(spec);
-  fill(weights[0].weight_hh, 0);
-  for (const float sign : {1.F, -1.F}) {
+  // The narrow layer rounds its input more finely than the wide one.
+  for (const auto& [hidden, sign] : {std::pair{40, 1.F}, {40, -1.F}, {400, 1.F}, {400, -1.F}}) {
+    const Spec spec{.cell = Cell::rnn_relu, .input = 3000, .hidden = hidden, .bias = false};
+    const Weights weights = empty_weights(spec);
+    fill(weights[0].weight_hh, 0);
     fill(weights[0].weight_ih, sign * 127);
     const Tensor x = Tensor::empty({1, 4, spec.input}, DType::f32, device());
     fill(x, sign * 2);
@@ -144,7 +169,8 @@ TEST(Int8Kernels, ThePlainFormIsCloseToTheExactProduct) {
       exact[i / kDepth] += a[row * kDepth + k] * static_cast<float>(weight);
     }
     const Tensor expected = Tensor::from(std::move(exact)).reshape({kRows, columns});
-    for (const bool is_of_state : {false, true}) {
+    for (const auto rounding :
+         {cpu::Rounding::fine, cpu::Rounding::medium, cpu::Rounding::coarse}) {
       const Tensor c = Tensor::empty({kRows, columns});
       kernels.multiply_bytes_plainly({.a = a.data(),
                                       .a_pitch = kDepth,
@@ -157,8 +183,10 @@ TEST(Int8Kernels, ThePlainFormIsCloseToTheExactProduct) {
                                       .c = c.data<float>(),
                                       .c_pitch = columns,
                                       .scratch = scratch.data(),
-                                      .is_of_state = is_of_state});
-      EXPECT_TRUE(close(c, expected, Precision::bf16)) << kernels.name;
+                                      .rounding = rounding});
+      const Precision precision =
+          rounding == cpu::Rounding::fine ? Precision::f16 : Precision::bf16;
+      EXPECT_TRUE(close(c, expected, precision)) << kernels.name;
     }
   }
 }

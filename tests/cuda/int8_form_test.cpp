@@ -62,7 +62,7 @@ TEST_P(Int8Form, ManyTilingsAgree) {
 }
 
 TEST_P(Int8Form, SmallValuesSurviveBesideALargeOne) {
-  const check::Call call = placed_call(int8_case({.input = 257, .hidden = 64}, 10, 70));
+  const check::Call call = placed_call(int8_case({.input = 257, .hidden = 96}, 10, 70));
   fill(call.x.slice(2, 0, 1), 50);
   fill(call.weights[0].weight_ih.slice(1, 0, 1), 0);
   const Model model = model_of(call);
@@ -105,6 +105,23 @@ TEST(Int8FormPlans, OnlyInt8WeightsInF16InferenceHaveThem) {
   EXPECT_FALSE(has_int8(Precision::f16, DType::int8, true));
   EXPECT_FALSE(has_int8(Precision::f16, {}, false));
   EXPECT_FALSE(has_int8(Precision::tf32, DType::int8, false));
+}
+
+TEST(Int8FormPlans, WideInputsAndDeepStacksKeepF16) {
+  const auto form_of = [](Cell cell, int64_t input, int64_t layers) {
+    const Workload workload{.spec = {.cell = cell, .input = input, .hidden = 512, .layers = layers},
+                            .steps = 100,
+                            .batch = 2048,
+                            .precision = Precision::f16,
+                            .device = kGpu,
+                            .weight_dtype = DType::int8};
+    return plans(workload, {.form = "int8", .gpu = "h100"}).front().form;
+  };
+  EXPECT_EQ(form_of(Cell::lstm, 1536, 6), "int8");
+  EXPECT_EQ(form_of(Cell::lstm, 1537, 1), "mma");
+  EXPECT_EQ(form_of(Cell::lstm, 512, 7), "mma");
+  EXPECT_EQ(form_of(Cell::rnn_tanh, 512, 2), "int8");
+  EXPECT_EQ(form_of(Cell::rnn_tanh, 512, 3), "mma");
 }
 
 }  // namespace

@@ -196,8 +196,10 @@ void multiply(const Product& p) {
 }
 
 void multiply_plainly(const Product& product) {
-  if (product.is_of_state) return multiply<InRegisters<PlainStateUnit>>(product);
-  multiply<InRegisters<PlainUnit>>(product);
+  static constexpr std::array kByRounding{&multiply<InRegisters<FineUnit>>,
+                                          &multiply<InRegisters<MediumUnit>>,
+                                          &multiply<InRegisters<CoarseUnit>>};
+  kByRounding[static_cast<int>(product.rounding)](product);
 }
 
 #if HWY_TARGET == HWY_AVX3

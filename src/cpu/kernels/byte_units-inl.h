@@ -30,10 +30,18 @@ HWY_INLINE void store_as(Sums values, void* to) {
 }
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+// In 16 bits each.
+HWY_INLINE void store_even_lanes(Sums values, char* to) {
+  const hn::Half<Integers> half;
+  const hn::Rebind<int16_t, decltype(half)> narrow;
+  hn::StoreU(hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), values, values))),
+             narrow, reinterpret_cast<int16_t*>(to));
+}
+
 // Widening a product takes as long as making it, so those of several quads are first summed in 16
 // bits. The values of one such sum are bytes times one multiplier, which the widening applies at no
-// cost. It is chosen so that the sum fits for any weights. With two quads a value is then off by
-// about 0.5% of a usual one, and with four by 0.7%.
+// cost. It is chosen so that the sum fits for any weights. Two quads give `Rounding::medium`, and
+// four give `Rounding::coarse`.
 template <int kQuads>
 struct ShortSums {
   static constexpr int kVectors = kQuads;
@@ -64,8 +72,8 @@ struct ShortSums {
       sum -= rounded;
     }
     static_assert(kWeightOffset == 1 << 7);
-    store_pairs(hn::ShiftRight<16>(hn::ShiftLeft<16 + 7>(sum + hn::Shuffle2301(sum))), second);
-    store_pairs(hn::ConvertTo(Integers(), multiplier), second + (kVectors - 1) * kLanes);
+    store_even_lanes(hn::ShiftRight<16>(hn::ShiftLeft<16 + 7>(sum + hn::Shuffle2301(sum))), second);
+    store_even_lanes(hn::ConvertTo(Integers(), multiplier), second + (kVectors - 1) * kLanes);
     return splat_word(0);
   }
 
@@ -90,21 +98,42 @@ struct ShortSums {
   }
 
   static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return sums[0]; }
-
- private:
-  // One 16-bit value for each two lanes.
-  static HWY_INLINE void store_pairs(Sums values, char* to) {
-    const hn::Half<Integers> half;
-    const hn::Rebind<int16_t, decltype(half)> narrow;
-    hn::StoreU(
-        hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), values, values))),
-        narrow, reinterpret_cast<int16_t*>(to));
-  }
 };
 
-// A large input magnifies the error of its product, and a state is never large.
-using PlainUnit = ShortSums<2>;
-using PlainStateUnit = ShortSums<4>;
+// The planes hold a quad's even and its odd values in 16 bits, and the weights are widened to
+// match.
+struct WideProducts {
+  static constexpr int kVectors = 1;
+  static constexpr int kSumsEach = 1;
+  static constexpr int kOffset = kWeightOffset;
+
+  static HWY_INLINE Sums store(const Vector (&values)[kVectors], char* even, char* odd) {
+    const Sums whole = hn::NearestInt(values[0]);
+    store_even_lanes(whole, even);
+    store_even_lanes(hn::Shuffle2301(whole), odd);
+    return whole;
+  }
+
+  template <int>
+  static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums even, Sums odd) {
+    const hn::Repartition<uint16_t, Integers> halves;
+    const auto pairs = hn::BitCast(halves, weights);
+    const auto add_pairs = [&](auto factors, Sums values) HWY_ATTR {
+      Sums product;
+      asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+          : "+v"(sums[0].raw), "=v"(product.raw)
+          : "v"(factors.raw), "v"(values.raw));
+    };
+    add_pairs(hn::And(pairs, hn::Set(halves, 0xFF)), even);
+    add_pairs(hn::ShiftRight<8>(pairs), odd);
+  }
+  static HWY_INLINE void settle(Sums (&/*sums*/)[kSumsEach], Sums /*odd*/) {}
+  static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return sums[0]; }
+};
+
+using FineUnit = WideProducts;
+using MediumUnit = ShortSums<2>;
+using CoarseUnit = ShortSums<4>;
 #endif
 
 // The planes hold each value's high and its low byte.
@@ -130,7 +159,7 @@ struct SplitBytes {
 
 #if HWY_TARGET != HWY_AVX2 && HWY_TARGET != HWY_AVX3
 // The portable form takes one byte of each word at a time.
-struct PlainUnit : SplitBytes {
+struct FineUnit : SplitBytes {
   static constexpr int kOffset = 0;
 
   template <int>
@@ -145,7 +174,8 @@ struct PlainUnit : SplitBytes {
     }
   }
 };
-using PlainStateUnit = PlainUnit;
+using MediumUnit = FineUnit;
+using CoarseUnit = FineUnit;
 #endif
 
 #undef RONDO_HAS_DOT_UNIT

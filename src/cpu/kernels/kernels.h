@@ -74,10 +74,9 @@ struct Product {
   // If not 0, each operand is taken in this many bf16 parts: 1, or on tiles 3 for f32's precision.
   // `w` is then f32, or bf16 from `Kernels::pair`.
   int parts = 0;
-  float* scratch = nullptr;  // Of `parts_scratch` values, or for int8 of `bytes_scratch`.
-  // `a` is a state, of this layer or the one below. With int8 weights it may be rounded a bit more.
-  bool is_of_state = false;
-  SideProduct* beside = nullptr;  // Only for one row and f32 weights.
+  float* scratch = nullptr;            // Of `parts_scratch` values, or for int8 of `bytes_scratch`.
+  Rounding rounding = Rounding::fine;  // Only for int8 weights.
+  SideProduct* beside = nullptr;       // Only for one row and f32 weights.
 };
 
 // A product of one row waits for its weights, and leaves the multipliers idle. They can work on

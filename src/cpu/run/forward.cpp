@@ -10,6 +10,7 @@
 #include "cpu/run/plans.h"
 #include "cpu/run/projection.h"
 #include "cpu/run/worker.h"
+#include "stack/operand_rounding.h"
 
 namespace rondo::cpu {
 namespace {
@@ -82,7 +83,7 @@ class ForwardWorker : SegmentWorker {
       products_.add(setting.weights.forward_product(weights_, setting.weights.stage(stage),
                                                     stage_units(stage), own(scratch.received)));
       products_[stage].parts = state_parts(setting.weights.packing());
-      products_[stage].is_of_state = true;
+      products_[stage].rounding = state_rounding();
       products_[stage].scratch = own(scratch.parts).data;
     }
   }
@@ -130,6 +131,16 @@ class ForwardWorker : SegmentWorker {
   Range projected_units() const { return units_[cell_.projected_width()]; }
   int64_t in_whole_vectors(Range units) const {
     return kernels_.vectors(units.size()) * kernels_.lanes;
+  }
+
+  Rounding state_rounding() const {
+    return may_round_states(setting_.problem.stack) ? Rounding::coarse : Rounding::fine;
+  }
+  // The input of a later layer is the state of the one below.
+  Rounding input_rounding() const {
+    const StackShape& stack = setting_.problem.stack;
+    if (segment_.index >= stack.chains()) return state_rounding();
+    return may_round_input(stack, kMediumInputsPerUnit) ? Rounding::medium : Rounding::fine;
   }
 
   void load_states() const {
@@ -277,7 +288,7 @@ class ForwardWorker : SegmentWorker {
     product.parts = input_parts(setting_.problem, setting_.weights.packing(), segment_.call_steps,
                                 segment_.input);
     product.scratch = own(scratch_.parts).data;
-    product.is_of_state = segment_.index >= setting_.problem.stack.chains();
+    product.rounding = input_rounding();
     return product;
   }
 

@@ -26,7 +26,7 @@ struct Task {
   bool operand_masks = false;
   bool more_outputs = false;
   bool light_tape = false;    // Only the tiled tier writes and reads one.
-  bool int8_weights = false;  // A model has rounded them, and its f16 calls may multiply bytes.
+  bool int8_weights = false;  // A model has rounded them, and this call may multiply bytes.
 
   auto operator<=>(const Task&) const = default;
   const char* cell_name() const { return type->name; }
