@@ -21,4 +21,8 @@ inline bool may_round_input(const StackShape& stack, int64_t inputs_per_unit) {
   return may_round_states(stack) && stack.input <= inputs_per_unit * stack.projected_width();
 }
 
+// What bytes with one scale for each row bear. At an input scale of 10 they give an LSTM an error
+// of 3.1% with this many, and of 3.8% with 8, where the bound is 3.5%.
+constexpr int kByteInputsPerUnit = 3;
+
 }  // namespace rondo

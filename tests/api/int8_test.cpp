@@ -45,7 +45,7 @@ TEST_P(Int8, EveryCellKeepsItsBoundAtEveryScale) {
 
 // The gates' sums grow with the input's width, and their errors with them.
 TEST_P(Int8, AWideInputKeepsItsBound) {
-  for (const int64_t times_as_wide : {8, 32}) {
+  for (const int64_t times_as_wide : {3, 8, 32}) {
     check::Case test = int8_case({.input = 40 * times_as_wide, .hidden = 40}, 20, 30);
     test.input_scale = 10;
     EXPECT_TRUE(passes(test));
@@ -122,6 +122,22 @@ TEST_P(Int8, ASequenceDependsNeitherOnItsNeighboursNorOnItsCuts) {
   EXPECT_TRUE(close(alone, together.slice(1, 2, 3)));
 }
 
+// Rows with and without a large value are rounded in different ways, and may share a tile.
+TEST_P(Int8, SmallValuesSurviveBesideALargeOne) {
+  const check::Call call = placed_call(int8_case({.input = 200, .hidden = 80}, 5, 13));
+  fill(call.x.select(1, 4).slice(1, 0, 1), 50);
+  fill(call.weights[0].weight_ih.slice(1, 0, 1), 0);
+  const Model model = int8_model(call.spec, call.weights);
+  const Tensor together = model.forward(call.x).y;
+  const Tensor unrounded = Model(call.spec, call.weights, device()).forward(call.x).y;
+  for (int64_t s = 0; s < 13; ++s) {
+    const Tensor y = together.slice(1, s, s + 1);
+    const auto result = check::compare_quantized("y", y, unrounded.slice(1, s, s + 1), 3.5e-2);
+    EXPECT_TRUE(result.passed()) << to_string(result);
+    EXPECT_TRUE(close(y, model.forward(call.x.slice(1, s, s + 1)).y));
+  }
+}
+
 TEST_P(Int8, WeightsUnpackAndSurviveAFile) {
   const ScratchFolder folder;
   const check::Call call = placed_call(
@@ -170,7 +186,7 @@ TEST(Int8Kernels, ThePlainFormIsCloseToTheExactProduct) {
     }
     const Tensor expected = Tensor::from(std::move(exact)).reshape({kRows, columns});
     for (const auto rounding :
-         {cpu::Rounding::fine, cpu::Rounding::medium, cpu::Rounding::coarse}) {
+         {cpu::Rounding::fine, cpu::Rounding::of_input, cpu::Rounding::of_state}) {
       const Tensor c = Tensor::empty({kRows, columns});
       kernels.multiply_bytes_plainly({.a = a.data(),
                                       .a_pitch = kDepth,

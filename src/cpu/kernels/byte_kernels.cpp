@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/row_tiles.h"
 #include "cpu/kernels/targets.h"
+#include "stack/operand_rounding.h"
 #ifdef __x86_64__
 #include "cpu/kernels/tiles.h"
 #endif
@@ -18,6 +19,7 @@ namespace rondo::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kPanel = 2 * kLanes;
+constexpr int kLargestByte = 127;
 
 // One block of the depth of some rows of the operand.
 struct Operand {
@@ -27,19 +29,34 @@ struct Operand {
   int64_t rows;
   float scales[kBytesRows];
   int32_t excess[kBytesRows];  // What the weights' offset adds to each of a row's sums.
+  uint64_t even_rows;          // A bit for each row that is rounded to low bytes alone.
 };
 
+// A row is even if its largest magnitude is up to this many times its mean one. Bytes with one
+// scale then lose little of it, where they would lose most of a raw spectrum.
+constexpr float kEvenInput = 8, kEvenState = 16;
+
 // NaN or infinity in a row makes its scale NaN.
-template <class Unit>
-HWY_INLINE void round_row(const float* from, int64_t depth, Operand& to, int64_t row) {
+template <class Engine>
+HWY_INLINE void round_row(const float* from, int64_t depth, Rounding rounding, Operand& to,
+                          int64_t row) {
+  using Unit = typename Engine::Unit;
   Sums bits = splat_word(0);
+  Vector magnitudes = splat(0);
   for (int64_t i = 0; i < depth; i += kLanes) {
-    bits = hn::Max(bits, hn::BitCast(Integers(), hn::Abs(load_first(from + i, depth - i))));
+    const Vector magnitude = hn::Abs(load_first(from + i, depth - i));
+    bits = hn::Max(bits, hn::BitCast(Integers(), magnitude));
+    magnitudes += magnitude;
   }
   const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(Integers(), bits)));
   const bool is_finite = largest <= std::numeric_limits<float>::max();
   const float range = std::max(largest, 1e-30F);
-  const Vector factor = splat(is_finite ? kLargestOperand / range : 0);
+  const bool is_even = Engine::kGainsFromEvenRows && rounding != Rounding::fine &&
+                       largest * static_cast<float>(depth) <=
+                           (rounding == Rounding::of_state ? kEvenState : kEvenInput) *
+                               hn::GetLane(hn::SumOfLanes(Floats(), magnitudes));
+  to.even_rows |= uint64_t{is_even} << row;
+  const Vector factor = splat(is_finite ? (is_even ? kLargestByte : kLargestOperand) / range : 0);
   char* const first = reinterpret_cast<char*>(to.words + 2 * row * to.pitch);
   char* const second = first + 4 * to.pitch;
   Sums sum = splat_word(0);
@@ -53,7 +70,7 @@ HWY_INLINE void round_row(const float* from, int64_t depth, Operand& to, int64_t
     }
     sum += Unit::store(values, first + i, second + i);
   }
-  to.scales[row] = is_finite ? range * (1.F / kLargestOperand) : NAN;
+  to.scales[row] = is_finite ? range * (is_even ? 1.F / kLargestByte : 1.F / kLargestOperand) : NAN;
   const auto total = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(Integers(), sum)));
   to.excess[row] = static_cast<int32_t>(total * Unit::kOffset);
 }
@@ -68,6 +85,14 @@ struct Tile {
   float* c;
   int64_t c_pitch;
   bool accumulate;
+
+  Tile from_panel(int64_t panel) const {
+    Tile rest = *this;
+    rest.scales += panel * panel_pitch;
+    rest.w += panel * panel_pitch;
+    rest.c += panel * kPanel;
+    return rest;
+  }
 
   HWY_INLINE void finish(Sums sums, int64_t r, int vector) const {
     const Sums scale = load_words(scales + vector / 2 * panel_pitch + vector % 2 * kLanes);
@@ -133,15 +158,16 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
 }
 
 // Vector registers hold the sums.
-template <class ItsUnit>
+template <class ItsUnit, int kPanelsOfManyRows = 1>
 struct InRegisters {
   using Unit = ItsUnit;
+  static constexpr bool kGainsFromEvenRows = false;
   static constexpr int kQuadsAtOnce = quads_at_once<Unit>();
   static constexpr bool kHas16Registers = HWY_TARGET == HWY_AVX2;
   static constexpr int kMostRows = kHas16Registers ? 3 : 6;
   static constexpr int most_panels(int64_t rows) {
     if (kHas16Registers) return rows == 1 ? 3 : 1;
-    return rows == 1 ? 4 : rows == 2 ? 2 : 1;
+    return rows == 1 ? 4 : rows == 2 ? 2 : kPanelsOfManyRows;
   }
 
   static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t panels) {
@@ -153,6 +179,26 @@ struct InRegisters {
     kTiles[(rows - 1) * 4 + panels - 1](tile);
   }
 };
+
+#ifdef RONDO_HAS_DOT_UNIT
+// A tile of even rows leaves out the high bytes. They are zeros, so a row's sums are the same in
+// any tile.
+struct WithDotProducts : InRegisters<LowByteUnit, 2> {
+  using Unit = DotUnit;
+  static constexpr bool kGainsFromEvenRows = true;
+
+  static HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t panels) {
+    const uint64_t all = (uint64_t{1} << rows) - 1;
+    if ((tile.a.even_rows >> tile.row & all) == all)
+      return InRegisters::multiply(tile, rows, panels);
+    using BothBytes = InRegisters<DotUnit>;
+    const int64_t most = BothBytes::most_panels(rows);
+    for (int64_t done = 0; done < panels; done += most) {
+      BothBytes::multiply(tile.from_panel(done), rows, std::min(most, panels - done));
+    }
+  }
+};
+#endif
 
 template <class Engine>
 HWY_INLINE void multiply_rows(const Product& p, const Operand& a, int64_t first_row, int64_t k) {
@@ -187,8 +233,9 @@ void multiply(const Product& p) {
     a.pitch = padded_quads(depth) + 16;
     for (int64_t first = 0; first < p.rows; first += share) {
       a.rows = std::min(share, p.rows - first);
+      a.even_rows = 0;
       for (int64_t row = 0; row < a.rows; ++row) {
-        round_row<typename Engine::Unit>(p.a + (first + row) * p.a_pitch + k, depth, a, row);
+        round_row<Engine>(p.a + (first + row) * p.a_pitch + k, depth, p.rounding, a, row);
       }
       multiply_rows<Engine>(p, a, first, k);
     }
@@ -197,8 +244,8 @@ void multiply(const Product& p) {
 
 void multiply_plainly(const Product& product) {
   static constexpr std::array kByRounding{&multiply<InRegisters<FineUnit>>,
-                                          &multiply<InRegisters<MediumUnit>>,
-                                          &multiply<InRegisters<CoarseUnit>>};
+                                          &multiply<InRegisters<InputUnit>>,
+                                          &multiply<InRegisters<StateUnit>>};
   kByRounding[static_cast<int>(product.rounding)](product);
 }
 
@@ -207,6 +254,7 @@ void multiply_plainly(const Product& product) {
 // the operand, and 6 and 7 the halves of the panel.
 struct OnTiles {
   using Unit = DotUnit;
+  static constexpr bool kGainsFromEvenRows = false;
   static constexpr int kQuadsAtOnce = 16;
   static constexpr int kMostRows = 16;
   static constexpr int most_panels(int64_t /*rows*/) { return 1; }
@@ -263,8 +311,14 @@ void multiply_on_tiles(const Product& product) {
 
 void fill_byte_kernels(Kernels& kernels) {
   kernels.multiply_bytes = kernels.multiply_bytes_plainly = multiply_plainly;
+  // At an input scale of 10, `ShortSums` gives an LSTM an error of 2.7% with this many, and of 3.8%
+  // with 32.
+  kernels.inputs_per_unit = 8;
 #ifdef RONDO_HAS_DOT_UNIT
-  if (has_byte_dot_products()) kernels.multiply_bytes = multiply<InRegisters<DotUnit>>;
+  if (has_byte_dot_products()) {
+    kernels.multiply_bytes = multiply<WithDotProducts>;
+    kernels.inputs_per_unit = kByteInputsPerUnit;
+  }
 #endif
 #if HWY_TARGET == HWY_AVX3
   kernels.multiply_bytes_on_tiles = multiply_on_tiles;

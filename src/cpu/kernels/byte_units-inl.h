@@ -40,8 +40,8 @@ HWY_INLINE void store_even_lanes(Sums values, char* to) {
 
 // Widening a product takes as long as making it, so those of several quads are first summed in 16
 // bits. The values of one such sum are bytes times one multiplier, which the widening applies at no
-// cost. It is chosen so that the sum fits for any weights. Two quads give `Rounding::medium`, and
-// four give `Rounding::coarse`.
+// cost. It is chosen so that the sum fits for any weights. With two quads a value is then off by
+// about 0.5% of a usual one, and with four by 0.7%.
 template <int kQuads>
 struct ShortSums {
   static constexpr int kVectors = kQuads;
@@ -132,8 +132,8 @@ struct WideProducts {
 };
 
 using FineUnit = WideProducts;
-using MediumUnit = ShortSums<2>;
-using CoarseUnit = ShortSums<4>;
+using InputUnit = ShortSums<2>;
+using StateUnit = ShortSums<4>;
 #endif
 
 // The planes hold each value's high and its low byte.
@@ -174,8 +174,8 @@ struct FineUnit : SplitBytes {
     }
   }
 };
-using MediumUnit = FineUnit;
-using CoarseUnit = FineUnit;
+using InputUnit = FineUnit;
+using StateUnit = FineUnit;
 #endif
 
 #undef RONDO_HAS_DOT_UNIT
@@ -189,16 +189,32 @@ struct DotUnit : SplitBytes {
 
   template <int>
   static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums high, Sums low) {
+    add_plane(sums[0], weights, high);
+    add_plane(sums[1], weights, low);
+  }
+
+  static HWY_INLINE void add_plane(Sums& sums, Sums weights, Sums bytes) {
 #if HWY_ARCH_X86
-    asm("vpdpbusd %3, %2, %0\n vpdpbusd %4, %2, %1"
-        : "+&v"(sums[0].raw), "+&v"(sums[1].raw)
-        : "v"(weights.raw), "v"(high.raw), "v"(low.raw));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(bytes.raw));
 #else
-    asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %2.16b, %3.16b\n sdot %1.4s, %2.16b, %4.16b"
-        : "+&w"(sums[0].raw), "+&w"(sums[1].raw)
-        : "w"(without_offset(weights).raw), "w"(high.raw), "w"(low.raw));
+    asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sums.raw)
+        : "w"(without_offset(weights).raw), "w"(bytes.raw));
 #endif
   }
+};
+
+// The same in half the instructions, for rows that `DotUnit` has stored with no high bytes.
+struct LowByteUnit {
+  static constexpr int kVectors = 1;
+  static constexpr int kSumsEach = 1;
+
+  template <int>
+  static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums /*high*/, Sums low) {
+    DotUnit::add_plane(sums[0], weights, low);
+  }
+  static HWY_INLINE void settle(Sums (&/*sums*/)[kSumsEach], Sums /*low*/) {}
+  static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return sums[0]; }
 };
 #endif
 

@@ -19,16 +19,12 @@ constexpr int kLargestOperand = 63 * 31 * 8;
 // The operand is rounded this many rows at a time, which stay in L2.
 constexpr int64_t kBytesRows = 48;
 
-// The most that a product may round its operand. Without dot products, x86 is quicker with more.
+// How much a product may round its operand. Every unit but AMX is quicker with about a byte.
 enum class Rounding : uint8_t {
-  fine,    // To 15 bits.
-  medium,  // By 0.5% of a usual value. It suits an input, whose error grows with its size.
-  coarse,  // By 0.7%. It suits a state, which is never large.
+  fine,      // To 15 bits.
+  of_input,  // To about a byte, but its small values must survive beside large ones.
+  of_state,  // A little more, since a state is never large.
 };
-
-// At an input scale of 10, `medium` gives an LSTM an error of 2.7% with this many, and of 3.8% with
-// 32.
-constexpr int64_t kMediumInputsPerUnit = 8;
 
 // In words. A kernel takes up to 16 quads at once.
 constexpr int64_t padded_quads(int64_t depth) { return round_up(ceil_div(depth, 4), 16); }

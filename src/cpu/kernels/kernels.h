@@ -205,6 +205,7 @@ struct Kernels {
   void (*multiply_bytes)(const Product&);
   void (*multiply_bytes_plainly)(const Product&);
   void (*multiply_bytes_on_tiles)(const Product&);
+  int inputs_per_unit;  // The most that `multiply_bytes` bears with `Rounding::of_input`.
   void (*dots)(const Dots&);
   // Reads an f32 `w` [depth, columns] where it lies, with rows `panel_pitch` apart.
   void (*sum_rows)(const Product&);

@@ -134,13 +134,13 @@ class ForwardWorker : SegmentWorker {
   }
 
   Rounding state_rounding() const {
-    return may_round_states(setting_.problem.stack) ? Rounding::coarse : Rounding::fine;
+    return may_round_states(setting_.problem.stack) ? Rounding::of_state : Rounding::fine;
   }
   // The input of a later layer is the state of the one below.
   Rounding input_rounding() const {
     const StackShape& stack = setting_.problem.stack;
     if (segment_.index >= stack.chains()) return state_rounding();
-    return may_round_input(stack, kMediumInputsPerUnit) ? Rounding::medium : Rounding::fine;
+    return may_round_input(stack, kernels_.inputs_per_unit) ? Rounding::of_input : Rounding::fine;
   }
 
   void load_states() const {

@@ -215,9 +215,6 @@ cells::CellShape Task::shape() const {
 }
 
 Task task_of(const Problem& problem) {
-  // At an input scale of 10, the int8 form gives an LSTM an error of 3.1% with this many, and of
-  // 3.8% with 8.
-  constexpr int64_t kInt8InputsPerUnit = 3;
   const StackShape& stack = problem.stack;
   // The nearest power of two, up to the length past which no plan changes.
   const auto steps = static_cast<uint32_t>(std::min<int64_t>(problem.steps, 4096));
@@ -240,7 +237,7 @@ Task task_of(const Problem& problem) {
           .more_outputs = problem.more_outputs,
           .int8_weights = problem.frozen && problem.frozen->dtype == DType::int8 &&
                           problem.dtype == DType::f16 && !problem.train &&
-                          may_round_input(stack, kInt8InputsPerUnit)};
+                          may_round_input(stack, kByteInputsPerUnit)};
 }
 
 std::string Candidate::tier() const {
