@@ -12,6 +12,8 @@ else()
 endif()
 target_sources(rondo PRIVATE ${sources})
 target_compile_definitions(rondo PRIVATE RONDO_VERSION="${PROJECT_VERSION}")
+# The linker can then drop each function that a shared library does not call.
+target_compile_options(rondo PRIVATE $<$<PLATFORM_ID:Linux>:-ffunction-sections>)
 target_link_libraries(rondo PRIVATE
   hwy::hwy fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>)
