@@ -51,6 +51,7 @@ find_peer(openblas cblas.h openblas)
 add_benchmark(bench_gpu NEEDS CUDA::cudart peer::cudnn Threads::Threads
   SOURCES gpu/compare.cpp gpu/accuracy.cpp gpu/contest.cpp gpu/cudnn_call.cpp gpu/timer.cpp)
 add_benchmark(bench_gpu_planner SOURCES gpu/planner.cpp)
+add_benchmark(bench_gpu_lengths SOURCES gpu/lengths.cpp gpu/timer.cpp NEEDS CUDA::cudart)
 add_benchmark(bench_gpu_toolbox SOURCES gpu/toolbox.cpp gpu/timer.cpp NEEDS CUDA::cudart)
 add_benchmark(bench_cpu_rondo SOURCES cpu/rondo_worker.cpp cpu/floor.cpp
   NEEDS hwy::hwy OpenMP::OpenMP_CXX)

@@ -1,9 +1,9 @@
 # Flags of the vector kernels, and the GPU kernels' sources as strings in the library.
+file(GLOB vector_kernels cpu/kernels/*_kernels.cpp)
 set_property(SOURCE cpu/kernels/map_kernels.cpp TARGET_DIRECTORY rondo
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off -fno-math-errno -fno-trapping-math)
 # Marking the scope of each inlined vector would make them four times as slow to compile.
 if(RONDO_QUICK_BUILD AND CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
-  file(GLOB vector_kernels cpu/kernels/*_kernels.cpp)
   set_property(SOURCE ${vector_kernels} TARGET_DIRECTORY rondo
     APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
 endif()

@@ -3,6 +3,7 @@
 #include "cuda/ahead/listing.h"
 #include "cuda/launch/pass.h"
 #include "cuda/plan/tiled_tier.h"
+#include "cuda/toolbox/listed_product.h"
 #include "cuda/toolbox/outer_products.h"
 #include "cuda/toolbox/tensor_ops.h"
 
@@ -28,8 +29,10 @@ class GpuToolbox final : public Toolbox {
 
   void map(Call& call, const Map& map) override { cuda::map(call, map); }
   void gemm(Call& call, const Gemm& gemm) override { cuda::gemm(call, gemm); }
-  void gemms(Call& call, std::span<const Gemm> gemms) override {
-    if (!try_outer_products(call, gemms)) Toolbox::gemms(call, gemms);
+  void gemms(Call& call, std::span<const Gemm> gemms) override { outer_products(call, gemms); }
+  void sum_of_gemms(Call& call, std::span<const Gemm> terms) override {
+    if (!try_listed_product(call, terms)) return Toolbox::sum_of_gemms(call, terms);
+    clear_skipped_rows(call, terms[0].c, terms[0].row_flags);
   }
   void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
     sum_parts(call, in.unsqueeze(1), out.unsqueeze(0), accumulate ? 1 : 0);

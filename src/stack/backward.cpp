@@ -178,6 +178,7 @@ class BackwardWalk {
     const Tensor sum =
         is_direct ? target
                   : take_rows(call_, {target.size(0), target.size(1), padded}, target.dtype());
+    std::vector<Gemm> terms;
     for (const Position& at : chains) {
       Tensor weights = matrix_of(arguments_.parameters[at.index], cell_.input_matrix, layer);
       if (padded > width) {
@@ -185,12 +186,13 @@ class BackwardWalk {
             std::exchange(weights, take_rows(call_, {weights.size(0), padded}, weights.dtype()));
         run_map(call_, {.out = weights, .a = given});
       }
-      call_.toolbox.gemm(call_, {.a = projected_gradients(at, steps),
-                                 .b = weights,
-                                 .c = as_matrix(call_, sum),
-                                 .beta = at.chain == 0 ? 0. : 1.,
-                                 .row_flags = flags_of(steps)});
+      terms.push_back({.a = projected_gradients(at, steps),
+                       .b = weights,
+                       .c = as_matrix(call_, sum),
+                       .beta = terms.empty() ? 0. : 1.,
+                       .row_flags = flags_of(steps)});
     }
+    call_.toolbox.sum_of_gemms(call_, terms);
     if (!is_direct) run_map(call_, {.out = target, .a = columns(sum, 0, width)});
     if (layer == 0 || arguments_.dropout == 0) return;
     run_map(call_, dropout_map(target, target, arguments_.dropout,

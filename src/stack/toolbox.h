@@ -67,6 +67,10 @@ class Toolbox {
   virtual void gemms(Call& call, std::span<const Gemm> gemms) {
     for (const Gemm& each : gemms) gemm(call, each);
   }
+  // Some products with one `c` and the same `row_flags`. The first sets it, and the others add.
+  virtual void sum_of_gemms(Call& call, std::span<const Gemm> terms) {
+    for (const Gemm& each : terms) gemm(call, each);
+  }
   // Sets out [n] to the sum of the rows of in [m, n], or adds that sum. The order is fixed.
   virtual void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) = 0;
   virtual void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) = 0;

@@ -90,38 +90,33 @@ TEST_P(Int8Form, ASequenceDependsNeitherOnItsNeighboursNorOnItsCuts) {
   EXPECT_TRUE(same_bits(rest.y, together.slice(1, 2, 3).slice(0, 7, 20)));
 }
 
+// The form that many sequences get on an H100, where int8 is asked for.
+std::string form_of(const Spec& spec, Precision precision = Precision::f16,
+                    std::optional<DType> weights = DType::int8, bool train = false) {
+  const Workload workload{.spec = spec,
+                          .steps = 100,
+                          .batch = 2048,
+                          .precision = precision,
+                          .train = train,
+                          .device = kGpu,
+                          .weight_dtype = weights};
+  return plans(workload, {.form = "int8", .gpu = "h100"}).front().form;
+}
+
 TEST(Int8FormPlans, OnlyInt8WeightsInF16InferenceHaveThem) {
-  const auto has_int8 = [](Precision precision, std::optional<DType> weights, bool train) {
-    const Workload workload{.spec = {.input = 512, .hidden = 512},
-                            .steps = 100,
-                            .batch = 2048,
-                            .precision = precision,
-                            .train = train,
-                            .device = kGpu,
-                            .weight_dtype = weights};
-    return plans(workload, {.form = "int8", .gpu = "h100"}).front().form == "int8";
-  };
-  EXPECT_TRUE(has_int8(Precision::f16, DType::int8, false));
-  EXPECT_FALSE(has_int8(Precision::f16, DType::int8, true));
-  EXPECT_FALSE(has_int8(Precision::f16, {}, false));
-  EXPECT_FALSE(has_int8(Precision::tf32, DType::int8, false));
+  const Spec spec{.input = 512, .hidden = 512};
+  EXPECT_EQ(form_of(spec), "int8");
+  EXPECT_NE(form_of(spec, Precision::f16, DType::int8, true), "int8");
+  EXPECT_NE(form_of(spec, Precision::f16, {}), "int8");
+  EXPECT_NE(form_of(spec, Precision::tf32), "int8");
 }
 
 TEST(Int8FormPlans, WideInputsAndDeepStacksKeepF16) {
-  const auto form_of = [](Cell cell, int64_t input, int64_t layers) {
-    const Workload workload{.spec = {.cell = cell, .input = input, .hidden = 512, .layers = layers},
-                            .steps = 100,
-                            .batch = 2048,
-                            .precision = Precision::f16,
-                            .device = kGpu,
-                            .weight_dtype = DType::int8};
-    return plans(workload, {.form = "int8", .gpu = "h100"}).front().form;
-  };
-  EXPECT_EQ(form_of(Cell::lstm, 1536, 6), "int8");
-  EXPECT_EQ(form_of(Cell::lstm, 1537, 1), "mma");
-  EXPECT_EQ(form_of(Cell::lstm, 512, 7), "mma");
-  EXPECT_EQ(form_of(Cell::rnn_tanh, 512, 2), "int8");
-  EXPECT_EQ(form_of(Cell::rnn_tanh, 512, 3), "mma");
+  EXPECT_EQ(form_of({.input = 1536, .hidden = 512, .layers = 6}), "int8");
+  EXPECT_EQ(form_of({.input = 1537, .hidden = 512}), "mma");
+  EXPECT_EQ(form_of({.input = 512, .hidden = 512, .layers = 7}), "mma");
+  EXPECT_EQ(form_of({.cell = Cell::rnn_tanh, .input = 512, .hidden = 512, .layers = 2}), "int8");
+  EXPECT_EQ(form_of({.cell = Cell::rnn_tanh, .input = 512, .hidden = 512, .layers = 3}), "mma");
 }
 
 }  // namespace

@@ -54,6 +54,28 @@ TEST_F(ManyRows, BlocksKeepTheStatesOfSeveralTiles) {
   EXPECT_GT(kept, 0);
 }
 
+// An LSTM's h lives in the operand alone, except while its sequence skips steps.
+TEST_F(ManyRows, AParkedStateOutlastsGapsAndResets) {
+  const Spec spec{.input = 24, .hidden = 72, .direction = Direction::concat};
+  const std::pair<const char*, Precision> forms[] = {
+      {"mma", Precision::f16}, {"scaled", Precision::tf32}, {"int8", Precision::f16}};
+  for (const auto& [form, precision] : forms) {
+    std::vector<Case> tests;
+    for (const int64_t steps : {1, 2, 13, 14}) {
+      const bool is_int8 = std::string_view(form) == "int8";
+      Case& test = tests.emplace_back(make_case(spec, kGpu, !is_int8, steps, 3001));
+      test.workload.precision = precision;
+      if (is_int8) test.workload.weight_dtype = DType::int8;
+      test.entry = is_int8 ? check::Entry::model : check::Entry::in_place;
+      test.lengths = test.mask = true;
+      test.resets = test.c0 = steps != 13;
+      test.falling_lengths = steps == 14;
+      test.plan = {.tier = "tiled", .form = form, .gpu = steps == 2 ? "a100" : "h100"};
+    }
+    expect_to_pass(tests, form);
+  }
+}
+
 TEST_F(ManyRows, AWideInputIsProjectedBeforeTheSteps) {
   const Spec specs[] = {{.input = 6001, .hidden = 99, .direction = Direction::concat},
                         {.cell = Cell::gru, .input = 6000, .hidden = 128}};

@@ -31,6 +31,7 @@ struct Operand {
   int32_t excess[kBytesRows];  // What the weights' offset adds to each of a row's sums.
   uint64_t even_rows;          // A bit for each row that is rounded to low bytes alone.
 };
+static_assert(kBytesRows <= 8 * sizeof(Operand::even_rows));
 
 // A row is even if its largest magnitude is up to this many times its mean one. Bytes with one
 // scale then lose little of it, where they would lose most of a raw spectrum.
@@ -203,16 +204,20 @@ struct WithDotProducts : InRegisters<LowByteUnit, 2> {
 template <class Engine>
 HWY_INLINE void multiply_rows(const Product& p, const Operand& a, int64_t first_row, int64_t k) {
   const RowTiles tiles(a.rows, Engine::kMostRows);
-  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tiles.tallest),
-                pitch = p.panel_pitch / 4;
+  const int64_t panels = p.columns / kPanel, most = Engine::most_panels(tiles.tallest);
+  const auto* const start = static_cast<const int32_t*>(p.w);
+  const Tile whole{.a = a,
+                   .row = 0,
+                   .scales = start,
+                   .w = start + (1 + k / 4) * kPanel,
+                   .panel_pitch = p.panel_pitch / 4,
+                   .c = p.c + first_row * p.c_pitch,
+                   .c_pitch = p.c_pitch,
+                   .accumulate = p.accumulate || k > 0};
   for (int64_t done = 0; done < panels; done += most) {
     const int64_t count = std::min(most, panels - done);
     const int64_t panel = p.backwards ? panels - done - count : done;
-    const int32_t* const start = static_cast<const int32_t*>(p.w) + panel * pitch;
-    Tile tile{a,         0,
-              start,     start + (1 + k / 4) * kPanel,
-              pitch,     p.c + first_row * p.c_pitch + panel * kPanel,
-              p.c_pitch, p.accumulate || k > 0};
+    Tile tile = whole.from_panel(panel);
     for (int64_t i = 0; i < tiles.count; ++i) {
       const int64_t rows = tiles.rows_of(i);
       Engine::multiply(tile, rows, count);

@@ -31,7 +31,7 @@ HWY_INLINE void store_as(Sums values, void* to) {
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 // In 16 bits each.
-HWY_INLINE void store_even_lanes(Sums values, char* to) {
+HWY_INLINE void store_first_of_pairs(Sums values, char* to) {
   const hn::Half<Integers> half;
   const hn::Rebind<int16_t, decltype(half)> narrow;
   hn::StoreU(hn::DemoteTo(narrow, hn::LowerHalf(half, hn::ConcatEven(Integers(), values, values))),
@@ -72,8 +72,9 @@ struct ShortSums {
       sum -= rounded;
     }
     static_assert(kWeightOffset == 1 << 7);
-    store_even_lanes(hn::ShiftRight<16>(hn::ShiftLeft<16 + 7>(sum + hn::Shuffle2301(sum))), second);
-    store_even_lanes(hn::ConvertTo(Integers(), multiplier), second + (kVectors - 1) * kLanes);
+    store_first_of_pairs(hn::ShiftRight<16>(hn::ShiftLeft<16 + 7>(sum + hn::Shuffle2301(sum))),
+                         second);
+    store_first_of_pairs(hn::ConvertTo(Integers(), multiplier), second + (kVectors - 1) * kLanes);
     return splat_word(0);
   }
 
@@ -100,22 +101,22 @@ struct ShortSums {
   static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return sums[0]; }
 };
 
-// The planes hold a quad's even and its odd values in 16 bits, and the weights are widened to
-// match.
+// The planes hold the first and the second value of each pair in 16 bits, and the weights are
+// widened to match.
 struct WideProducts {
   static constexpr int kVectors = 1;
   static constexpr int kSumsEach = 1;
   static constexpr int kOffset = kWeightOffset;
 
-  static HWY_INLINE Sums store(const Vector (&values)[kVectors], char* even, char* odd) {
+  static HWY_INLINE Sums store(const Vector (&values)[kVectors], char* first, char* second) {
     const Sums whole = hn::NearestInt(values[0]);
-    store_even_lanes(whole, even);
-    store_even_lanes(hn::Shuffle2301(whole), odd);
+    store_first_of_pairs(whole, first);
+    store_first_of_pairs(hn::Shuffle2301(whole), second);
     return whole;
   }
 
   template <int>
-  static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums even, Sums odd) {
+  static HWY_INLINE void add(Sums (&sums)[kSumsEach], Sums weights, Sums first, Sums second) {
     const hn::Repartition<uint16_t, Integers> halves;
     const auto pairs = hn::BitCast(halves, weights);
     const auto add_pairs = [&](auto factors, Sums values) HWY_ATTR {
@@ -124,10 +125,10 @@ struct WideProducts {
           : "+v"(sums[0].raw), "=v"(product.raw)
           : "v"(factors.raw), "v"(values.raw));
     };
-    add_pairs(hn::And(pairs, hn::Set(halves, 0xFF)), even);
-    add_pairs(hn::ShiftRight<8>(pairs), odd);
+    add_pairs(hn::And(pairs, hn::Set(halves, 0xFF)), first);
+    add_pairs(hn::ShiftRight<8>(pairs), second);
   }
-  static HWY_INLINE void settle(Sums (&/*sums*/)[kSumsEach], Sums /*odd*/) {}
+  static HWY_INLINE void settle(Sums (&/*sums*/)[kSumsEach], Sums /*second*/) {}
   static HWY_INLINE Sums total(const Sums (&sums)[kSumsEach]) { return sums[0]; }
 };
 

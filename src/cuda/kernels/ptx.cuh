@@ -16,13 +16,17 @@ __forceinline__ unsigned shared_address(int offset) {
   return static_cast<unsigned>(__cvta_generic_to_shared(shared_memory)) + offset;
 }
 
+template <class T>
+__forceinline__ T* shared_pointer(unsigned address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 // ptxas works out whatever follows from the thread's index anew at each use, which puts dozens of
 // dependent instructions into every step. It cannot see through a shuffle. Whole warps call these.
 __forceinline__ int pinned(int value) { return __shfl_sync(~0U, value, threadIdx.x); }
 __forceinline__ bool pinned_for_warp(bool value) { return __shfl_sync(~0U, value ? 1 : 0, 0) != 0; }
 __forceinline__ char* pinned_shared(int offset) {
-  return static_cast<char*>(
-      __cvta_shared_to_generic(static_cast<unsigned>(pinned(shared_address(offset)))));
+  return shared_pointer<char>(pinned(shared_address(offset)));
 }
 __forceinline__ long long pinned(long long value) { return __shfl_sync(~0U, value, threadIdx.x); }
 __forceinline__ char* pinned(char* global) {
@@ -101,6 +105,11 @@ __forceinline__ void end_copy_group() { asm volatile("cp.async.commit_group;" ::
 template <int kLeftInFlight>
 __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kLeftInFlight) : "memory");
+}
+
+// Lets `wgmma` see the shared memory that this thread has stored, or has synchronised with.
+__forceinline__ void show_stores_to_wgmma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 __forceinline__ void pause(unsigned clocks) {

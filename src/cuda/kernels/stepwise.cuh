@@ -2,7 +2,8 @@
 //
 // Owns:      A thread owns one unit of a few sequences, for one launch.
 // Per step:  Each stage's launch takes up the exchange before it, and writes the operands of the
-//            next. A sum is a launch of its own. The states wait in global memory, as f32.
+//            next. A sum is a launch of its own. The states wait in global memory, as f32. A
+//            product may leave any values in the rows of sequences that are not active.
 // Progress:  No thread waits for another.
 #pragma once
 
@@ -53,6 +54,17 @@ struct StepThread {
     constexpr bool kExchanges = K::kCell.operands(kStage) > 0;
     if (!kExchanges || unit() >= kWidth) return;
     store(element_at<T>(launch.operand, 0, s.index, 0) + index * kWidth + unit(), value);
+  }
+  __forceinline__ unsigned flags(const Segment<K>& segment, int step, Sequence s) const {
+    if constexpr (!K::kMasked) return kActive;
+    return load_raw(element_at<unsigned char>(segment.flags(), step, s.index, 0), s.present);
+  }
+  // Whether none of the thread's sequences runs or is reset at `step`.
+  __forceinline__ bool is_blank(const Segment<K>& segment, int step) const {
+    unsigned any = 0;
+#pragma unroll
+    for (int item = 0; item < kItems; ++item) any |= flags(segment, step, sequence(item));
+    return any == 0;
   }
   // Calls `run.operator()<kStage>()` for the launch's stage.
   template <class Run>
@@ -182,7 +194,13 @@ __forceinline__ void forward_stage(const Arguments& arguments) {
       thread.template feed<0, K::operand_width(0)>(s, 0, unit.fed(carried));
     });
   }
+  const int step = arguments.launch.step;
+  const bool only_writes_zeros = step + 1 < segment.steps() && thread.is_blank(segment, step);
   thread.run_stage([&]<int kStage>() {
+    if (only_writes_zeros) {
+      return for_each_present(
+          [&](int /*item*/, Sequence s) { unit.template record<kStage>({}, s); });
+    }
     ForwardItem<K, kStage> items[kItems];
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
@@ -226,6 +244,15 @@ __forceinline__ void backward_stage(const Arguments& arguments) {
   const bool starts_step = arguments.launch.stage == K::kLastStage;
   const bool starts_segment = starts_step && step == 0;
   Unit unit(segment, thread.place(), step);
+  if (K::kMasked && step > 0 && step < segment.steps() && thread.is_blank(segment, step - 1) &&
+      thread.is_blank(segment, step)) {
+    return thread.run_stage([&]<int kStage>() {
+#pragma unroll
+      for (int item = 0; item < StepThread<K>::kItems; ++item) {
+        unit.template record<kStage>({}, thread.sequence(item));
+      }
+    });
+  }
 #pragma unroll
   for (int item = 0; item < thread.kItems; ++item) {
     const Sequence s = thread.sequence(item);
@@ -238,10 +265,9 @@ __forceinline__ void backward_stage(const Arguments& arguments) {
       unit.load_masks(carried, s);
     }
     if (starts_step && step > 0) {
-      const bool reset =
-          K::kMasked &&
-          (*element_at<unsigned char>(segment.flags(), step - 1, s.index, 0) & kReset) != 0;
-      Unit::absorb(carried, thread.template result<float, 0, K::operand_width(0)>(s, 0), reset);
+      const unsigned flags = thread.flags(segment, step - 1, s);
+      const float sum = thread.template result<float, 0, K::operand_width(0)>(s, 0);
+      Unit::absorb(carried, (flags & kActive) != 0 ? sum : 0, (flags & kReset) != 0);
     }
     if (step == segment.steps()) {
       unit.store_state(s, carried);

@@ -34,6 +34,13 @@ std::string tiling_text(const Tiling& t) {
       t.team.holds_weights, t.team.warpgroup_mma);
 }
 
+std::string strip_config(DType dtype, const StripTiling& tiling) {
+  return fmt::format(
+      "  using Element = {};\n  static constexpr StripTiling kTiling{{.left_strips = {}, "
+      ".right_strips = {}, .blocks = {}, .slots = {}}};\n",
+      type_name(dtype), tiling.left_strips, tiling.right_strips, tiling.blocks, tiling.slots);
+}
+
 const char* pass_name(const Task& task) { return task.backward ? "backward" : "forward"; }
 
 // What the kernels of all tiers have in common.
@@ -134,30 +141,48 @@ KernelSource sum_source(DType in, DType out, int width) {
           kMapThreads};
 }
 
-KernelSource outer_source(DType dtype, const OuterTiling& tiling) {
-  return {
-      "rondo_outer_gemm",
-      "toolbox/outer_gemm.cuh",
-      "outer_gemm",
-      "OuterArguments",
-      fmt::format(
-          "  using Element = {};\n  static constexpr OuterTiling kTiling{{.left_strips = {}, "
-          ".right_strips = {}, .blocks = {}, .slots = {}}};\n",
-          type_name(dtype), tiling.left_strips, tiling.right_strips, tiling.blocks, tiling.slots),
-      tiling.threads(),
-      true};
+KernelSource list_source() {
+  return {"rondo_list_rows", "toolbox/row_list.cuh", "list_rows", "ListArguments", "",
+          kListThreads};
 }
 
-KernelSource split_source(const SplitLayout& layout) {
-  return {"rondo_split_gemm",
-          "toolbox/split_gemm.cuh",
-          "split_gemm",
-          "SplitArguments",
-          fmt::format("  static constexpr bool kAAlongDepth = {}, kAWide = {}, kBAlongDepth = {}, "
-                      "kBWide = {}, kCWide = {};\n",
-                      layout[0], layout[1], layout[2], layout[3], layout[4]),
-          kSplitThreads,
+KernelSource clear_source() {
+  return {"rondo_clear_rows", "toolbox/row_list.cuh", "clear_rows", "ClearArguments", "",
+          kListThreads};
+}
+
+KernelSource outer_source(DType dtype, const StripTiling& tiling, bool has_list) {
+  return {"rondo_outer_gemm",
+          "toolbox/outer_gemm.cuh",
+          "outer_gemm",
+          "OuterArguments",
+          strip_config(dtype, tiling) +
+              fmt::format("  static constexpr bool kHasList = {};\n", has_list),
+          tiling.threads(),
           true};
+}
+
+KernelSource listed_source(DType in, DType out, const StripTiling& tiling) {
+  return {"rondo_listed_gemm",
+          "toolbox/listed_gemm.cuh",
+          "listed_gemm",
+          "ListedArguments",
+          strip_config(in, tiling) + fmt::format("  using Out = {};\n", type_name(out)),
+          tiling.threads(),
+          true};
+}
+
+KernelSource split_source(const SplitLayout& layout, Listed listed) {
+  return {
+      "rondo_split_gemm",
+      "toolbox/split_gemm.cuh",
+      "split_gemm",
+      "SplitArguments",
+      fmt::format("  static constexpr bool kAAlongDepth = {}, kAWide = {}, kBAlongDepth = {}, "
+                  "kBWide = {}, kCWide = {};\n  static constexpr auto kListed = Listed({});\n",
+                  layout[0], layout[1], layout[2], layout[3], layout[4], static_cast<int>(listed)),
+      kSplitThreads,
+      true};
 }
 
 }  // namespace rondo::cuda

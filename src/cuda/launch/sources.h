@@ -30,14 +30,20 @@ enum Family : int {
   kFlagsFamily,
   kUploadFamily,
   kSplitFamily,
-  kOuterFamily
+  kOuterFamily,
+  kListFamily,
+  kClearFamily,
+  kListedFamily
 };
 
 // For a and then b, whether its depth is contiguous and whether it is read in vectors; then whether
 // c is written in vectors.
 using SplitLayout = std::array<bool, 5>;
-KernelSource split_source(const SplitLayout& layout);
-KernelSource outer_source(DType dtype, const OuterTiling& tiling);
+KernelSource split_source(const SplitLayout& layout, Listed listed);
+KernelSource outer_source(DType dtype, const StripTiling& tiling, bool has_list);
+KernelSource listed_source(DType in, DType out, const StripTiling& tiling);
+KernelSource list_source();
+KernelSource clear_source();
 KernelSource upload_source();
 KernelSource flags_source();
 KernelSource sum_source(DType in, DType out, int width);

@@ -1,6 +1,7 @@
 // The stepwise tier: a library product and a kernel for each stage of each step.
 #include "base/views.h"
 #include "cuda/launch/tiers.h"
+#include "cuda/toolbox/listed_product.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
@@ -38,6 +39,7 @@ class StepLauncher {
       products_[index] = {
           operand, weights,
           take_contiguous(call, {segment.batch, weights.size(1)}, backward ? DType::f32 : dtype)};
+      if (setting.problem.masked) list_if_it_suits(index, segment);
     }
     int planes = cell.states.size;
     for (int i = 0; !backward && i < cell.saved.size; ++i) {
@@ -49,9 +51,13 @@ class StepLauncher {
     blocks_ = ceil_div(ceil_div(segment.batch, setting.tiling().tile) * widest, kStepThreads);
   }
 
-  void exchange(int stage) {
+  void exchange(int step, int stage) {
     const cells::Declaration& cell = setting_.problem.cell();
-    if (cell.multiplies(stage)) product(call_, products_[stage]);
+    if (is_listed_[stage]) {
+      listed_product(call_, {&products_[stage], 1}, list_at(lists_, step));
+    } else if (cell.multiplies(stage)) {
+      product(call_, products_[stage]);
+    }
     if (!cell.sums(stage)) return;
     launch(0, kFirstSumStage + stage, stage, stage,
            ceil_div(arguments_.sizes[0].batch, kStepThreads / 32));
@@ -64,6 +70,14 @@ class StepLauncher {
   int steps() const { return call_.arena.measuring() ? 1 : arguments_.sizes[0].steps; }
 
  private:
+  void list_if_it_suits(int stage, const Segment& segment) {
+    Gemm& product = products_[stage];
+    is_listed_[stage] = suits_listing(call_, {&product, 1});
+    if (!is_listed_[stage]) return;
+    product.b = listed_weights(call_, product.b);
+    if (!lists_) lists_ = list_active_rows(call_, flags_of(call_, segment, segment.flags));
+  }
+
   void launch(int step, int stage, int from, int to, int64_t blocks) {
     if (call_.arena.measuring()) return;
     arguments_.launch.step = step;
@@ -80,6 +94,8 @@ class StepLauncher {
   Call& call_;
   const Setting& setting_;
   std::array<Gemm, cells::kMaxStages> products_;  // A sum uses only `a` and `c`.
+  std::array<bool, cells::kMaxStages> is_listed_{};
+  Tensor lists_;  // The active sequences of each step, if some product goes by them.
   SegmentArguments<StepLaunch> arguments_;
   int64_t blocks_ = 0;
 };
@@ -95,7 +111,7 @@ void run_stepwise(Call& call, const Setting& setting, const SharedValues& shared
   launcher.run_stage(0, kStartStage, 0, 0);
   for (int step = 0; step < launcher.steps(); ++step) {
     for (int stage = 0; stage < stages; ++stage) {
-      launcher.exchange(stage);
+      launcher.exchange(step, stage);
       launcher.run_stage(step, stage, stage, (stage + 1) % stages);
     }
   }
@@ -109,7 +125,7 @@ void run_stepwise(Call& call, const Setting& setting, const SharedValues& shared
   for (int step = 0; step < launcher.steps(); ++step) {
     for (int stage = stages - 1; stage >= 0; --stage) {
       launcher.run_stage(step, stage, (stage + 1) % stages, stage);
-      launcher.exchange(stage);
+      launcher.exchange(step, stage);
     }
   }
   launcher.run_stage(segment.steps, stages - 1, 0, 0);

@@ -1,6 +1,7 @@
 #include "cuda/launch/tiers.h"
 
 #include "base/views.h"
+#include "cuda/toolbox/listed_product.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
@@ -51,6 +52,10 @@ Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t colum
   return tensor_of(view, 1, rows, columns, call.device).select(0, 0);
 }
 
+Tensor flags_of(const Call& call, const Segment& segment, const View& flags) {
+  return tensor_of(flags, segment.steps, segment.batch, 1, call.device).select(2, 0);
+}
+
 void align_input(Call& call, Segment& segment) {
   const Tensor x = tensor_of(segment.x, segment.steps, segment.batch, segment.input, call.device);
   segment.x = view_of(aligned_rows(call, x));
@@ -73,7 +78,13 @@ void project_input(Call& call, const Setting& setting, ForwardSegment& segment) 
       matrix_of(call, segment.parameters->matrices[stack.cell().input_matrix], rows, segment.input);
   // Padding the weights spares a copy of the much larger result.
   if (pitch != rows) weights = library_matrix(call, weights, pitch, segment.input);
-  gemm(call, {as_matrix(call, x), weights.transpose(), projected.reshape({-1, pitch})});
+  Gemm projection{as_matrix(call, x), weights.transpose(), projected.reshape({-1, pitch})};
+  if (segment.flags.data != nullptr) {
+    projection.row_flags = flags_of(call, segment, turned(segment.flags)).reshape({-1});
+  }
+  // No kernel uses what a skipped step's row holds. A rehearsal also measures the way that a
+  // shorter call may take.
+  if (!try_listed_product(call, {&projection, 1}) || call.arena.measuring()) gemm(call, projection);
   segment.x = turned(view_of(projected));
 }
 

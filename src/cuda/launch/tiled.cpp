@@ -73,10 +73,13 @@ class TiledRun {
   void take_scratch(TiledSegment& scratch) {
     const int64_t units = geometry_.padded_units;
     const bool carries = (steps_ > 1 || tiling_.backward) && tiling_.team.kept_tiles == 0;
-    const int states = carries ? carried_states(setting_.chosen->task) : 0;
+    const Task& task = setting_.chosen->task;
+    const bool parks = parks_state(task.cell(), task.backward, task.masked, task.operand_masks);
+    const int64_t state_values = units * round_up(batch_, kSlabRows);
     scratch.weights = take<char>(int64_t{geometry_.column_tiles} * geometry_.weight_bytes);
     scratch.constants = take<float>(geometry_.constants * units);
-    scratch.carried = take<float>(states * units * round_up(batch_, kSlabRows));
+    scratch.carried = take<float>(carries ? carried_states(task) * state_values : 0);
+    scratch.parked = take<float>(parks ? state_values : 0);
     scratch.finished = take<unsigned>(int64_t{ceil_div(batch_, kSlabRows)} * kCounterPitch);
     scratch.spans = take<StepSpan>(setting_.problem.masked ? ceil_div(batch_, kSlabRows) : 0);
     // The last tile's copy reaches past the batch.

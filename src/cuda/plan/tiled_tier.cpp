@@ -179,7 +179,7 @@ bool repays_light_tape(const Task& task, bool is_ragged, const GpuLimits& card) 
 
 int carried_states(const Task& task) {
   return static_cast<int>(std::ranges::count_if(task.cell().states, [&](const cells::State& state) {
-    return carries_state(state, task.backward, task.masked, task.operand_masks);
+    return carries_state(state, task.backward, task.operand_masks);
   }));
 }
 

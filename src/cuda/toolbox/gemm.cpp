@@ -87,13 +87,7 @@ void product_in_parts(Call& call, const Gemm& gemm, int64_t parts) {
 
 void product(Call& call, const Gemm& gemm) {
   const GpuLimits& limits = gpu_of(call).limits();
-  const auto size = [](const Tensor& matrix, int axis) {
-    return static_cast<double>(matrix.size(axis));
-  };
-  if (gemm.a.dtype() == DType::f32 && !uses_tf32(call) &&
-      repays_splitting(limits, size(gemm.a, 0), size(gemm.a, 1), size(gemm.b, 1))) {
-    return split_product(call, gemm);
-  }
+  if (is_exact_f32(call, gemm.a) && suits_splitting(limits, gemm)) return split_product(call, gemm);
   const int64_t parts = count_parts(gemm, limits.multiprocessors, call.arena.room());
   parts > 1 ? product_in_parts(call, gemm, parts) : library_product(call, gemm);
 }

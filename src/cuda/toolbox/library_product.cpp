@@ -1,5 +1,6 @@
 #include "cuda/toolbox/library_product.h"
 
+#include "cuda/plan/cost_model.h"
 #include "cuda/toolbox/tensor_ops.h"
 
 namespace rondo::cuda {
@@ -139,6 +140,22 @@ Algorithm find_algorithm(const Shape& shape) {
 
 bool is_library_layout(const Tensor& matrix) {
   return has_contiguous(matrix, -1, -2) || has_contiguous(matrix, -2, -1);
+}
+
+double library_clocks(const Call& call, std::span<const Gemm> gemms) {
+  // The multiplications of one multiprocessor in a clock, and a call's own time, on an H100.
+  constexpr double kHalfRate = 1300, kTf32Rate = 430, kF32Rate = 260, kCallClocks = 15000;
+  const GpuLimits& limits = gpu_of(call).limits();
+  double clocks = 0;
+  for (const Gemm& gemm : gemms) {
+    const auto m = static_cast<double>(gemm.c.size(0)), n = static_cast<double>(gemm.c.size(1)),
+               k = static_cast<double>(gemm.a.size(1));
+    const auto bytes = static_cast<double>(size_of(gemm.a.dtype()));
+    const double rate = bytes == 2 ? kHalfRate : uses_tf32(call) ? kTf32Rate : kF32Rate;
+    clocks += kCallClocks + std::max(m * n * k / rate / limits.multiprocessors,
+                                     memory_clocks(limits, ((m + n) * k + m * n) * bytes));
+  }
+  return clocks;
 }
 
 void library_product(Call& call, const Gemm& gemm) {

@@ -6,6 +6,9 @@
 #include "cuda/kernels/tiled/geometry.h"
 #include "cuda/launch/sources.h"
 #include "cuda/plan/cost_model.h"
+#include "cuda/toolbox/library_product.h"
+#include "cuda/toolbox/row_list.h"
+#include "cuda/toolbox/split_product.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
@@ -24,7 +27,7 @@ struct Rates {
 };
 
 struct RatedTiling {
-  OuterTiling tiling;
+  StripTiling tiling;
   Rates rates;
 };
 
@@ -34,8 +37,8 @@ constexpr RatedTiling kTilings[] = {{{2, 2}, {1120, 380}},
                                     {{2, 3}, {1400, 430}},
                                     {{2, 4}, {1470, 470}},
                                     {{3, 3}, {1540, 510}}};
-constexpr Rates kLibraryRates{1300, 430};
-constexpr double kLibraryCallClocks = 15000;
+// Only the GPU knows which rows are active. The host's choice supposes this share.
+constexpr double kSupposedActiveShare = 0.75;
 
 // The products as one: left^T * [right 0 | right 1].
 struct Joined {
@@ -44,7 +47,8 @@ struct Joined {
 
   int64_t rows() const { return left.size(0); }
   int64_t element_bytes() const { return size_of(left.dtype()); }
-  int strips(int right) const {
+  int strips(size_t right) const {
+    if (right >= rights.size()) return 0;
     return static_cast<int>(ceil_div(rights[right].size(1), kStripColumns));
   }
   // Where a product lies in the joined one.
@@ -59,7 +63,7 @@ struct Joined {
 std::optional<Joined> join(std::span<const Gemm> gemms) {
   const Tensor first = gemms[0].a.transpose();
   Joined joined{first, {}};
-  if (joined.rows() < kFewestRows || joined.rows() > INT32_MAX / 2) return {};
+  if (joined.rows() < kFewestRows || joined.rows() > kMostListedRows) return {};
   int64_t columns = 0;
   for (const Gemm& gemm : gemms) {
     const int64_t top = joined.top_of(gemm), end = top + gemm.a.size(0);
@@ -71,18 +75,22 @@ std::optional<Joined> join(std::span<const Gemm> gemms) {
   }
   joined.left = Tensor::wrap(first.data(), {joined.rows(), columns}, first.dtype(), first.device(),
                              first.strides());
-  if (joined.rights.size() != kOuterRights || !has_aligned_rows(joined.left)) return {};
+  if (joined.rights.size() > kOuterRights || !has_aligned_rows(joined.left)) return {};
   return joined;
 }
 
-// How the blocks of one wave share the joined product.
+// How the blocks share the joined product.
 struct Cut {
-  OuterTiling tiling;
+  StripTiling tiling;
   int left_tiles = 0;
   int right_tiles = 0;
   int parts = 0;
+  int64_t waves = 0;
   double clocks = INFINITY;
+  double sums_clocks = 0;  // The share of them that goes into writing and reading the sums.
 
+  // The sums are also much of a short call's workspace, so they count twice.
+  double price() const { return clocks + sums_clocks; }
   Dims sums_shape() const {
     return {parts, int64_t{left_tiles} * tiling.left_strips * kStripColumns,
             int64_t{right_tiles} * tiling.right_strips * kStripColumns};
@@ -91,7 +99,7 @@ struct Cut {
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-Cut cut_with(const OuterTiling& tiling, const Joined& joined, const GpuLimits& limits,
+Cut cut_with(const StripTiling& tiling, const Joined& joined, const GpuLimits& limits,
              double rate) {
   constexpr double kCacheBytesPerClock = 40;  // From L2 to one multiprocessor.
   Cut cut{tiling,
@@ -99,49 +107,49 @@ Cut cut_with(const OuterTiling& tiling, const Joined& joined, const GpuLimits& l
           ceil_div(joined.strips(0) + joined.strips(1), tiling.right_strips)};
   cut.tiling.blocks = cut.left_tiles % 2 == 0 && limits.clusters[2] > 0 ? 2 : 1;
   cut.tiling.slots = limits.shared_bytes / (tiling.slot_bytes() + 2 * kMbarrierBytes);
+  const int64_t tiles = int64_t{cut.left_tiles} * cut.right_tiles;
+  cut.waves = ceil_div(tiles, limits.multiprocessors);
   cut.parts = static_cast<int>(
-      std::min(limits.multiprocessors / (int64_t{cut.left_tiles} * cut.right_tiles),
-               joined.rows() / kFewestRowsOfPart));
-  if (cut.parts == 0) return cut;
+      std::clamp<int64_t>(limits.multiprocessors / tiles, 1, joined.rows() / kFewestRowsOfPart));
   const double m = tiling.left_strips * kStripColumns, n = tiling.right_strips * kStripColumns;
   const double fetched = (m + n / cut.tiling.blocks) * real(joined.element_bytes());
-  cut.clocks =
-      real(joined.rows()) / cut.parts * std::max(m * n / rate, fetched / kCacheBytesPerClock) +
+  cut.sums_clocks =
       memory_clocks(limits, 2 * sizeof(float) * real(checked_elements(cut.sums_shape())));
+  cut.clocks = real(joined.rows() * cut.waves) / cut.parts *
+                   std::max(m * n / rate, fetched / kCacheBytesPerClock) +
+               cut.sums_clocks;
   return cut;
 }
 
-double library_clocks(const Gemm& gemm, const GpuLimits& limits) {
-  const double m = real(gemm.c.size(0)), n = real(gemm.c.size(1)), k = real(gemm.a.size(1));
-  return kLibraryCallClocks +
-         std::max(m * n * k / kLibraryRates.of(gemm.a) / limits.multiprocessors,
-                  memory_clocks(limits, (m + n) * k * real(size_of(gemm.a.dtype()))));
-}
-
 // Returns the sums of each part.
-Tensor multiply(Call& call, const Joined& joined, const Cut& cut) {
-  const std::array rights{aligned_rows(call, joined.rights[0]),
-                          aligned_rows(call, joined.rights[1])};
+Tensor multiply(Call& call, const Joined& joined, const Cut& cut, RowList list) {
+  const Tensor first = aligned_rows(call, joined.rights[0]);
+  const std::array rights{first,
+                          joined.rights.size() > 1 ? aligned_rows(call, joined.rights[1]) : first};
   Tensor sums = take_contiguous(call, cut.sums_shape(), DType::f32);
   if (call.arena.measuring()) return sums;
 
   Gpu& gpu = gpu_of(call);
-  const OuterTiling& tiling = cut.tiling;
+  const StripTiling& tiling = cut.tiling;
   const auto map_of = [&](const Tensor& matrix, int sharers) {
     const auto rows = static_cast<int>(kStripBytes / kStripColumns / joined.element_bytes());
     return gpu.map_panels(view_of(matrix), {1, joined.rows(), matrix.size(1)}, rows / sharers);
   };
   const OuterArguments arguments{
-      .left = map_of(joined.left, 1),
-      .rights = {map_of(rights[0], tiling.blocks), map_of(rights[1], tiling.blocks)},
+      .left_map = map_of(joined.left, 1),
+      .right_maps = {map_of(rights[0], tiling.blocks), map_of(rights[1], tiling.blocks)},
+      .left = bytes_of_matrix(joined.left),
+      .rights = {bytes_of_matrix(rights[0]), bytes_of_matrix(rights[1])},
       .sums = view_of(sums),
+      .list = list,
       .first_right_strips = joined.strips(0),
       .left_tiles = cut.left_tiles,
       .rows = static_cast<int>(joined.rows())};
   const DType dtype = joined.left.dtype();
+  const bool has_list = list.words != nullptr;
   gpu.launch(gpu.kernel({kOuterFamily, static_cast<int>(dtype), tiling.left_strips,
-                         tiling.right_strips, tiling.blocks},
-                        [&] { return outer_source(dtype, tiling); }),
+                         tiling.right_strips, tiling.blocks, has_list},
+                        [&] { return outer_source(dtype, tiling, has_list); }),
              {.blocks = int64_t{cut.left_tiles} * cut.right_tiles,
               .blocks_y = cut.parts,
               .threads = tiling.threads(),
@@ -151,31 +159,53 @@ Tensor multiply(Call& call, const Joined& joined, const Cut& cut) {
   return sums;
 }
 
-}  // namespace
-
-bool try_outer_products(Call& call, std::span<const Gemm> gemms) {
+// Runs the products in one kernel, unless that cannot or would not win. Says whether it has.
+bool try_together(Call& call, std::span<const Gemm> gemms, RowList list) {
   const GpuLimits& limits = gpu_of(call).limits();
-  const bool is_half = size_of(gemms[0].a.dtype()) == 2;
-  if (!limits.has_wgmma || !(is_half || uses_tf32(call))) return false;
+  if (!limits.has_wgmma || is_exact_f32(call, gemms[0].a)) return false;
   const std::optional<Joined> joined = join(gemms);
-  if (!joined) return false;
+  // With every row, only sharing the left factor beats the library, and only in one wave.
+  const bool has_list = list.words != nullptr;
+  if (!joined || (!has_list && joined->rights.size() == 1)) return false;
   Cut best;
   for (const auto& [tiling, rates] : kTilings) {
     const Cut cut = cut_with(tiling, *joined, limits, rates.of(joined->left));
-    if (cut.clocks < best.clocks) best = cut;
+    if (cut.price() < best.price() && (has_list || cut.waves == 1)) best = cut;
   }
-  double apart = 0;
-  for (const Gemm& gemm : gemms) apart += library_clocks(gemm, limits);
-  if (best.clocks >= apart) return false;
+  if (best.clocks * (has_list ? kSupposedActiveShare : 1) >= library_clocks(call, gemms))
+    return false;
 
   const Arena::Scope scope(call.arena);
-  const Tensor sums = multiply(call, *joined, best);
+  const Tensor sums = multiply(call, *joined, best, list);
   for (const Gemm& gemm : gemms) {
     const int64_t top = joined->top_of(gemm), left = joined->left_of(gemm);
     sum_parts(call, sums.slice(1, top, top + gemm.c.size(0)).slice(2, left, left + gemm.c.size(1)),
               gemm.c, gemm.beta);
   }
   return true;
+}
+
+bool try_split(Call& call, const Gemm& gemm, RowList list) {
+  if (list.words == nullptr || !is_exact_f32(call, gemm.a) || gemm.a.stride(0) != 1 ||
+      gemm.b.stride(1) != 1 || !suits_splitting(gpu_of(call).limits(), gemm)) {
+    return false;
+  }
+  split_product(call, gemm, Listed::depth, list);
+  return true;
+}
+
+}  // namespace
+
+void outer_products(Call& call, std::span<const Gemm> gemms) {
+  const Arena::Scope scope(call.arena);
+  const Tensor& flags = gemms[0].column_flags;
+  const bool lists = flags && gpu_of(call).limits().has_wgmma && flags.size(0) <= kMostListedRows &&
+                     library_clocks(call, gemms) >= kFewestListedClocks;
+  const RowList list = lists ? list_of(call, flags) : RowList();
+  if (try_together(call, gemms, list)) return;
+  for (const Gemm& each : gemms) {
+    if (!try_together(call, {&each, 1}, list) && !try_split(call, each, list)) gemm(call, each);
+  }
 }
 
 }  // namespace rondo::cuda

@@ -7,7 +7,7 @@
 
 namespace rondo::cuda {
 
-// Runs the products in one kernel, unless that cannot or would not win. Says whether it has.
-bool try_outer_products(Call& call, std::span<const Gemm> gemms);
+// As `Toolbox::gemms`. Where that wins, one kernel runs them all, and takes only the active rows.
+void outer_products(Call& call, std::span<const Gemm> gemms);
 
 }  // namespace rondo::cuda

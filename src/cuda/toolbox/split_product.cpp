@@ -1,8 +1,8 @@
 #include "cuda/toolbox/split_product.h"
 
 #include "base/views.h"
-#include "cuda/kernels/arguments.h"
 #include "cuda/launch/sources.h"
+#include "cuda/toolbox/library_product.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
@@ -48,7 +48,16 @@ bool repays_splitting(const GpuLimits& limits, double m, double k, double n) {
   return limits.architecture == 90 && m * k * n >= 1e8 && std::min({m, k, n}) >= 24;
 }
 
-void split_product(Call& call, const Gemm& gemm) {
+bool suits_splitting(const GpuLimits& limits, const Gemm& gemm) {
+  const auto size = [](const Tensor& matrix, int axis) {
+    return static_cast<double>(matrix.size(axis));
+  };
+  return std::ranges::all_of(std::array{&gemm.a, &gemm.b, &gemm.c},
+                             [](const Tensor* matrix) { return is_library_layout(*matrix); }) &&
+         repays_splitting(limits, size(gemm.a, 0), size(gemm.a, 1), size(gemm.b, 1));
+}
+
+void split_product(Call& call, const Gemm& gemm, Listed listed, RowList list) {
   const bool turned = !rows_are_contiguous(gemm.c);
   const Tensor a = turned ? gemm.b.transpose() : gemm.a, b = turned ? gemm.a : gemm.b.transpose();
   const Tensor c = turned ? gemm.c.transpose() : gemm.c;
@@ -74,11 +83,13 @@ void split_product(Call& call, const Gemm& gemm) {
                                  k,
                                  static_cast<int>(each),
                                  static_cast<float>(gemm.alpha),
-                                 parts == 1 ? static_cast<float>(gemm.beta) : 0};
+                                 parts == 1 ? static_cast<float>(gemm.beta) : 0,
+                                 list};
   const SplitLayout layout{rows_are_contiguous(a), is_wide(a), rows_are_contiguous(b), is_wide(b),
                            is_wide(sums.select(0, 0))};
-  gpu.launch(gpu.kernel({kSplitFamily, layout[0], layout[1], layout[2], layout[3], layout[4]},
-                        [&] { return split_source(layout); }),
+  gpu.launch(gpu.kernel({kSplitFamily, layout[0], layout[1], layout[2], layout[3], layout[4],
+                         static_cast<int>(listed)},
+                        [&] { return split_source(layout, listed); }),
              {.blocks = tiles,
               .blocks_y = static_cast<int>(parts),
               .threads = kSplitThreads,

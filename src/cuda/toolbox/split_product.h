@@ -1,6 +1,7 @@
-// f32 products on the tensor cores: see kernels/split_gemm.cuh.
+// f32 products on the tensor cores: see kernels/toolbox/split_gemm.cuh.
 #pragma once
 
+#include "cuda/kernels/arguments.h"
 #include "cuda/plan/limits.h"
 #include "stack/toolbox.h"
 
@@ -9,7 +10,11 @@ namespace rondo::cuda {
 // Whether a product of [m, k] and [k, n] is faster this way than on the FMA units.
 bool repays_splitting(const GpuLimits& limits, double m, double k, double n);
 
-// Every matrix is f32 and has a library layout.
-void split_product(Call& call, const Gemm& gemm);
+// The same for an f32 product, whose matrices must also have library layouts.
+bool suits_splitting(const GpuLimits& limits, const Gemm& gemm);
+
+// With `Listed::rows`, those of `a` and `c` are contiguous, and the others of `c` may then hold
+// anything. With `Listed::depth`, the columns of `a` and the rows of `b` are contiguous.
+void split_product(Call& call, const Gemm& gemm, Listed listed = Listed::none, RowList list = {});
 
 }  // namespace rondo::cuda

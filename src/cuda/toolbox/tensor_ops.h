@@ -8,6 +8,10 @@ namespace rondo::cuda {
 
 Gpu& gpu_of(const Call& call);
 inline bool uses_tf32(const Call& call) { return call.tf32 && grants_tf32(gpu_of(call).limits()); }
+// Whether a product with this factor must keep all of f32's digits.
+inline bool is_exact_f32(const Call& call, const Tensor& factor) {
+  return factor.dtype() == DType::f32 && !uses_tf32(call);
+}
 
 // In a copy, `a` may be smaller than `out` along any axis; the rest of `out` is then zeroed.
 void map(Call& call, const Map& map);

@@ -63,6 +63,7 @@ class BackwardTile : CellValues<K> {
       take_given_states();
       fetch_first();
     }
+    if constexpr (K::kParks) park_or_fetch();
     if (!has_step()) {
       announce();
       store_last_states();
@@ -150,6 +151,28 @@ class BackwardTile : CellValues<K> {
         }
       });
     });
+  }
+
+  // A skipped step's product is zero, and the gradient from before that step takes its place.
+  __forceinline__ void park_or_fetch() {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const bool is_new = step_ == span_.first || last_flags_[row].bits != 0;
+      const bool is_needed = flags_[row].active() || !has_step();
+      if (is_new == is_needed) continue;
+#pragma unroll
+      for (int run = 0; run < K::kRuns; ++run) {
+        const auto parked = Base::parked(is_needed).load(row, run);
+        Run product;
+#pragma unroll
+        for (int unit = 0; unit < kRun; ++unit) {
+          float& sum = sums_.at(kBank, row, run, unit);
+          product[unit] = last_flags_[row].reset() ? 0 : sum;
+          sum = is_needed ? parked[unit] : sum;
+        }
+        Base::parked(is_new).store(product, row, run);
+      }
+    }
   }
 
   __forceinline__ void fetch_states(States& dstate, int row, int run) const {

@@ -60,8 +60,12 @@ class CellValues {
     }
   }
 
-  __forceinline__ EitherRuns<K> given_state(int state) const {
-    return {segment_.state_in(state), 0, place_};
+  __forceinline__ CarriedRuns<K> parked(bool wanted) const {
+    return {scratch_.parked, 0, place_, wanted};
+  }
+
+  __forceinline__ EitherRuns<K> given_state(int state, bool wanted = true) const {
+    return {segment_.state_in(state), 0, place_, wanted};
   }
 
   // Starts to bring the constants of the tile's units into the team's part of shared memory.

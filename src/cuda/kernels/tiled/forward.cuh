@@ -36,7 +36,10 @@ class ForwardTile : CellValues<K> {
     } else {
       multiply(product);
     }
-    if (step_ == span_.first) widen_given_states();
+    if (step_ == span_.first) {
+      widen_given_states();
+      if constexpr (K::kParks) park_given_state();
+    }
     Record records[K::kThreadRows][K::kRuns];
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
@@ -48,6 +51,7 @@ class ForwardTile : CellValues<K> {
     }
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) {
+      if constexpr (K::kParks) fetch_parked_state(row);
       if constexpr (K::kScaled) widen_range(row);
     }
     // A branch between the runs would keep their arithmetic from overlapping.
@@ -249,8 +253,11 @@ class ForwardTile : CellValues<K> {
   // The four lanes that share a row tell the next step how large this part of its operand is.
   __forceinline__ void widen_range(int row) const {
     const float largest = across_row<4, true>(largest_fed(row), larger_magnitude);
+    // A parked state is not among the values here, and keeps its magnitude.
+    const bool is_parked = K::kParks && !flags_[row].active() && !next_flags_[row].reset();
+    const int magnitude = is_parked ? next_exponent(row) : exponent_of(largest);
     raise_to(range_of(kStateOperand, step_ + 1, row),
-             ScaledRange::of(exponent_of(largest), next_exponent(row)).word,
+             ScaledRange::of(magnitude, next_exponent(row)).word,
              threadIdx.x % 4 == 0 && place_.has_row(row) && step_ + 1 < segment_.steps());
   }
 
@@ -288,6 +295,32 @@ class ForwardTile : CellValues<K> {
     });
   }
 
+  __forceinline__ void park_given_state() const {
+    for_each_run<K>([&](int row, int run) {
+      Run given;
+      Base::given_state(0, !flags_[row].active()).read(given, row, run);
+      Base::parked(!flags_[row].active()).store(given, row, run);
+    });
+  }
+
+  // Whether the step sets the first state, and whether the next one or the caller takes it.
+  __forceinline__ bool is_new(int row) const { return flags_[row].bits != 0; }
+  __forceinline__ bool is_needed(int row) const { return next_flags_[row].active() || is_last(); }
+
+  // The cell has passed zeros on for a skipped step, which the parked state now replaces.
+  __forceinline__ void fetch_parked_state(int row) {
+    if (is_new(row) || !is_needed(row)) return;
+#pragma unroll
+    for (int run = 0; run < K::kRuns; ++run)
+      states_[0][row][run] = Base::parked(true).load(row, run);
+#pragma unroll
+    for (int run = 0; run < K::kRuns; ++run) {
+      Run state;
+      states_[0][row][run].unpack(state);
+      pass_on_first(state, row, run);
+    }
+  }
+
   __forceinline__ Record run_cell(int row, int run) {
     const auto inputs = Base::read_inputs(step_, row, run);
     const StepFlags<K> flags = flags_[row];
@@ -308,12 +341,8 @@ class ForwardTile : CellValues<K> {
       for_each_index<K::kStates>([&]<int kI>() {
         if (flags.active()) results.state[kI][unit] = cell.state[kI];
       });
-      if (place_.has_unit(Place<K>::units_to(run) + unit)) {
-        if (K::kInt8) largest_[row] = larger_magnitude(largest_[row], results.state[0][unit]);
-        for_each_index<K::kScaled ? K::kStates : 0>([&]<int kI>() {
-          largest_[row] = with_state(largest_[row], kI, results.state[kI][unit]);
-        });
-      }
+      for_each_index<K::kScaled ? K::kStates : 1, 1>(
+          [&]<int kI>() { widen_largest(kI, results.state[kI][unit], row, run, unit); });
       for_each_index<kOutputs>(
           [&]<int kI>() { results.output[kI][unit] = flags.active() ? cell.output[kI] : 0; });
       for_each_index<K::kLightTape ? 0 : kTaped>([&]<int kI>() {
@@ -327,12 +356,27 @@ class ForwardTile : CellValues<K> {
     return record;
   }
 
-  __forceinline__ void pass_on(const Results& results, int row, int run) {
+  __forceinline__ void widen_largest(int state, float value, int row, int run, int unit) {
+    if (!place_.has_unit(Place<K>::units_to(run) + unit)) return;
+    if (K::kInt8) largest_[row] = larger_magnitude(largest_[row], value);
+    if (K::kScaled) largest_[row] = with_state(largest_[row], state, value);
+  }
+
+  __forceinline__ void pass_on_first(const Run& state, int row, int run) {
+#pragma unroll
+    for (int unit = 0; unit < kRun; ++unit) widen_largest(0, state[unit], row, run, unit);
     if constexpr (!K::kInt8) {
-      Base::feed(step_ + 1, results.state[0], next_flags_[row], row, run,
+      Base::feed(step_ + 1, state, next_flags_[row], row, run,
                  K::kScaled ? scale_for(next_exponent(row)) : 1);
     }
-    Base::tape_state(step_ + 1, results.state[0], next_flags_[row], row, run);
+    Base::tape_state(step_ + 1, state, next_flags_[row], row, run);
+  }
+
+  __forceinline__ void pass_on(const Results& results, int row, int run) {
+    pass_on_first(results.state[0], row, run);
+    if constexpr (K::kParks) {
+      Base::parked(is_new(row) && !is_needed(row)).store(results.state[0], row, run);
+    }
     for_each_index<kOutputs, 1>([&]<int kI>() {
       EitherRuns<K>(segment_.output(kI), step_, place_).store(results.output[kI], row, run);
     });

@@ -65,9 +65,14 @@ constexpr bool suits_tiled_tier(const cells::Declaration& cell) {
 }
 
 // Whether a state passes from one step's tile to the next. The first may live in the operand alone.
-constexpr bool carries_state(const cells::State& state, bool backward, bool masked,
-                             bool operand_masks) {
-  return state.is_read || masked || (backward && operand_masks);
+constexpr bool carries_state(const cells::State& state, bool backward, bool operand_masks) {
+  return state.is_read || (backward && operand_masks);
+}
+// Such a first state must still outlast skipped steps. It is parked in global memory where they
+// begin and fetched where they end, so the other steps pay nothing for it.
+constexpr bool parks_state(const cells::Declaration& cell, bool backward, bool masked,
+                           bool operand_masks) {
+  return masked && !carries_state(cell.states[0], backward, operand_masks);
 }
 
 // A training step can multiply the first state where the tape has it, if its panels are whole lines

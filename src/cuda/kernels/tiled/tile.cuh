@@ -37,9 +37,10 @@ struct TiledTraits : CellTraits<Config> {
       CellTraits<Config>::kRow, Config::kTiling.arithmetic, Config::kTrain, Config::kOperandMasks);
 
   static constexpr bool carries(int state) {
-    return carries_state(CellTraits<Config>::kCell.states[state], kBackward, Config::kMasked,
-                         Config::kOperandMasks);
+    return carries_state(CellTraits<Config>::kCell.states[state], kBackward, Config::kOperandMasks);
   }
+  static constexpr bool kParks =
+      parks_state(CellTraits<Config>::kCell, kBackward, Config::kMasked, Config::kOperandMasks);
 };
 
 // Tiles are numbered by step, row tile, segment and column tile, and dealt out to the blocks in

@@ -7,10 +7,12 @@
 //
 // Owns:      A block owns 128 x 128 of the result and a part of the depth. Warp w converts rows
 //            16 w to 16 w + 15 of both operands, and sums those rows of the result.
+//            A list may name the rows of the result, or the places of the depth, that count.
 // Per step:  It splits one slice of each row into shared memory, and multiplies. It needs sm_90a.
 // Progress:  No block waits for another.
 #pragma once
 
+#include "base/integers.h"
 #include "cuda/kernels/arguments.h"
 #include "cuda/kernels/ptx.cuh"
 
@@ -31,29 +33,53 @@ struct SplitSlice {
 };
 static_assert(4 * sizeof(SplitSlice) == kSplitSharedBytes);
 
+// A lane has values 0 to 3 and 16 to 19 from its first, so that a quad reads whole sectors.
+constexpr int split_place(int value) { return value / 4 * 16 + value % 4; }
+
+// Where a lane's values of one slice lie, in a depth that goes by a list.
+struct ListedDepth {
+  int place[8];
+
+  // A list has room for whole vectors.
+  __forceinline__ void read(const int* slice, int depth_left) {
+#pragma unroll
+    for (int i = 0; i < 8; i += 4) {
+      const int k = threadIdx.x % 4 * 4 + split_place(i);
+      const int4 v = k < depth_left ? __ldg(reinterpret_cast<const int4*>(slice + k)) : int4{};
+      place[i] = v.x, place[i + 1] = v.y, place[i + 2] = v.z, place[i + 3] = v.w;
+    }
+  }
+};
+
 // A lane's part of a tile on its way from global memory: eight values of each of two rows.
 // `kAlongDepth` says which axis is contiguous, and `kWide` that it can be read in whole vectors.
-template <bool kAlongDepth, bool kWide>
+template <bool kAlongDepth, bool kWide, Listed kListed>
 class SplitLoader {
+  static_assert(kListed == Listed::none || kAlongDepth == (kListed == Listed::rows));
+
  public:
   // `matrix` is [rows, depth].
   __forceinline__ SplitLoader(const View& matrix, long long rows, long long first_row,
-                              long long first_k)
+                              long long first_k, RowList list)
       : pitch_(kAlongDepth ? matrix.sequence : matrix.unit) {
     // Rows past the end repeat the last ones; their results are dropped.
-    const long long row = min(first_row + threadIdx.x / 4 * 2, (rows - 1) / 2 * 2);
+    long long row = min(first_row + threadIdx.x / 4 * 2, (rows - 1) / 2 * 2);
     second_row_ = row + 1 >= rows ? 0 : kAlongDepth ? pitch_ : 1;
-    at_ = element_at<float>(matrix, 0, row, first_k + threadIdx.x % 4 * 4);
+    if constexpr (kListed == Listed::rows) {
+      second_row_ *= list.rows()[min(row + 1, rows - 1)] - list.rows()[row];
+      row = list.rows()[row];
+    }
+    at_ = element_at<float>(matrix, 0, row,
+                            kListed == Listed::depth ? 0 : first_k + threadIdx.x % 4 * 4);
   }
 
-  // Values 0 to 3 and 16 to 19 from the lane's first, so that a quad reads whole sectors.
   template <bool kWhole>
-  __forceinline__ void load(int depth_left) {
+  __forceinline__ void load(int depth_left, const ListedDepth& listed) {
     depth_left -= threadIdx.x % 4 * 4;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int k = i / 4 * 16 + i % 4;
-      const bool inside = kWhole || k < depth_left;
+      const bool inside = kWhole || split_place(i) < depth_left;
+      const int k = kListed == Listed::depth ? listed.place[i] : split_place(i);
       const float* from = at_ + (kAlongDepth ? k : k * pitch_);
       if constexpr (!kWide) {
         values_[0][i] = inside ? __ldg(from) : 0,
@@ -71,7 +97,7 @@ class SplitLoader {
         }
       }
     }
-    at_ += kAlongDepth ? kSplitSlice : kSplitSlice * pitch_;
+    if constexpr (kListed != Listed::depth) at_ += kAlongDepth ? kSplitSlice : kSplitSlice * pitch_;
   }
 
   __forceinline__ void store(SplitSlice& slice) const {
@@ -187,23 +213,39 @@ struct SplitSums {
 // A barrier for the block, which its warps may reach at different places in the code.
 __forceinline__ void meet() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
-template <class Config>
-__forceinline__ void split_gemm(const SplitArguments& arguments) {
+template <class Config, Listed kListed>
+__forceinline__ void split_tile(const SplitArguments& arguments) {
   const auto across = static_cast<unsigned>((arguments.n + kSplitTile - 1) / kSplitTile);
   const long long top = static_cast<long long>(blockIdx.x / across) * kSplitTile;
   const long long left = static_cast<long long>(blockIdx.x % across) * kSplitTile;
-  const long long first_k = static_cast<long long>(blockIdx.y) * arguments.k_each;
-  const int depth =
-      static_cast<int>(min(arguments.k - first_k, static_cast<long long>(arguments.k_each)));
+  const RowList list = arguments.list;
+  const long long rows = kListed == Listed::rows ? list.count() : arguments.m;
+  if (top >= rows) return;
+  // The parts share a listed depth evenly, so some may be empty.
+  const long long whole_depth = kListed == Listed::depth ? list.count() : arguments.k;
+  const long long each = kListed == Listed::depth
+                             ? round_up(ceil_div(list.count(), gridDim.y), kSplitSlice)
+                             : arguments.k_each;
+  const long long first_k = blockIdx.y * each;
+  const int depth = static_cast<int>(min(whole_depth - first_k, each));
 
-  SplitLoader<Config::kAAlongDepth, Config::kAWide> a(arguments.a, arguments.m, top, first_k);
-  SplitLoader<Config::kBAlongDepth, Config::kBWide> b(arguments.b, arguments.n, left, first_k);
+  constexpr Listed kOfB = kListed == Listed::depth ? kListed : Listed::none;
+  SplitLoader<Config::kAAlongDepth, Config::kAWide, kListed> a(arguments.a, rows, top, first_k,
+                                                               list);
+  SplitLoader<Config::kBAlongDepth, Config::kBWide, kOfB> b(arguments.b, arguments.n, left, first_k,
+                                                            list);
+  ListedDepth listed{};
+  const auto read_list = [&](int k) {
+    if constexpr (kListed == Listed::depth) listed.read(list.rows() + first_k + k, depth - k);
+  };
+  // Slices are loaded in their order, and the list is read one slice ahead.
   const auto load = [&](int k) {
     if (k + kSplitSlice <= depth) {
-      a.template load<true>(0), b.template load<true>(0);
+      a.template load<true>(0, listed), b.template load<true>(0, listed);
     } else if (k < depth) {
-      a.template load<false>(depth - k), b.template load<false>(depth - k);
+      a.template load<false>(depth - k, listed), b.template load<false>(depth - k, listed);
     }
+    read_list(k + kSplitSlice);
   };
   const auto slot_of = [](unsigned k) {
     return shared_at<SplitSlice>(0) + k / kSplitSlice % 2 * 2;
@@ -212,15 +254,16 @@ __forceinline__ void split_gemm(const SplitArguments& arguments) {
     if (k >= depth) return;
     a.store(slot_of(k)[0]);
     b.store(slot_of(k)[1]);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    show_stores_to_wgmma();
   };
   // Between two barriers, a slice is multiplied and the next one converted. A scheduler's two warps
   // take these in opposite order, so that both its pipes are busy: the late one is a slice ahead.
   const bool late = pinned_for_warp(threadIdx.x >= 128);
   const int ahead = late ? 2 * kSplitSlice : kSplitSlice;
+  read_list(0);
   load(0);
   convert(0);
-  if (late) {
+  if (late && depth > 0) {
     load(kSplitSlice);
     meet();
     convert(kSplitSlice);
@@ -240,8 +283,10 @@ __forceinline__ void split_gemm(const SplitArguments& arguments) {
     const int n = i % SplitSums::kAcross, odd = i / SplitSums::kAcross;
     const long long row = top + threadIdx.x / 4 * 2 + odd,
                     column = left + n * 16 + threadIdx.x % 4 * 4;
-    if (row >= arguments.m || column >= arguments.n) continue;
-    float* to = element_at<float>(arguments.c, blockIdx.y, row, 0) + column;
+    if (row >= rows || column >= arguments.n) continue;
+    float* to = element_at<float>(arguments.c, blockIdx.y,
+                                  kListed == Listed::rows ? list.rows()[row] : row, 0) +
+                column;
     const float4 sum = result.sums[n][odd];
     const float alpha = arguments.alpha, beta = arguments.beta;
     if constexpr (Config::kCWide) {
@@ -257,6 +302,15 @@ __forceinline__ void split_gemm(const SplitArguments& arguments) {
       }
     }
   }
+}
+
+template <class Config>
+__forceinline__ void split_gemm(const SplitArguments& arguments) {
+  if constexpr (Config::kListed == Listed::depth) {
+    if (!arguments.list.shortens_sum(arguments.k))
+      return split_tile<Config, Listed::none>(arguments);
+  }
+  split_tile<Config, Config::kListed>(arguments);
 }
 
 }  // namespace rondo::cuda

@@ -1,0 +1,99 @@
+#include "cuda/toolbox/listed_product.h"
+
+#include "base/views.h"
+#include "cuda/kernels/tiled/geometry.h"
+#include "cuda/launch/sources.h"
+#include "cuda/toolbox/library_product.h"
+#include "cuda/toolbox/split_product.h"
+#include "cuda/toolbox/tensor_ops.h"
+#include "stack/scratch.h"
+
+namespace rondo::cuda {
+namespace {
+
+constexpr int kTileRows = kListedLeftStrips * kStripColumns;
+constexpr int kMostRightStrips = 4;  // More would not fit the registers.
+
+int64_t column_tiles(const Tensor& c) {
+  return ceil_div(c.size(1), kMostRightStrips * kStripColumns);
+}
+int64_t count_tiles(const Tensor& c) { return ceil_div(c.size(0), kTileRows) * column_tiles(c); }
+
+StripTiling tiling_for(const Tensor& c, const GpuLimits& limits) {
+  const int64_t strips = ceil_div(c.size(1), column_tiles(c) * kStripColumns);
+  StripTiling tiling{kListedLeftStrips, static_cast<int>(strips)};
+  tiling.slots =
+      (limits.shared_bytes - kListedTurningBytes) / (tiling.slot_bytes() + 2 * kMbarrierBytes);
+  return tiling;
+}
+
+// The rows of `out` are whole vectors.
+void multiply(Call& call, std::span<const Gemm> terms, const Tensor& out, RowList list) {
+  Gpu& gpu = gpu_of(call);
+  const StripTiling tiling = tiling_for(out, gpu.limits());
+  ListedArguments arguments;
+  arguments.out = bytes_of_matrix(out);
+  arguments.list = list;
+  for (const Gemm& term : terms) {
+    const int index = arguments.terms++;
+    arguments.lefts[index] = bytes_of_matrix(aligned_rows(call, term.a));
+    const Tensor weights = listed_weights(call, term.b).transpose();
+    if (call.arena.measuring()) continue;
+    arguments.weights[index] =
+        gpu.map_panels(view_of(weights), {1, weights.size(0), weights.size(1)},
+                       tiling.right_strips * kStripColumns);
+  }
+  if (call.arena.measuring()) return;
+  const DType dtype = terms[0].a.dtype();
+  gpu.launch(gpu.kernel({kListedFamily, static_cast<int>(dtype), static_cast<int>(out.dtype()),
+                         tiling.right_strips},
+                        [&] { return listed_source(dtype, out.dtype(), tiling); }),
+             {.blocks = std::min<int64_t>(count_tiles(out), gpu.limits().multiprocessors),
+              .threads = tiling.threads(),
+              .shared_bytes =
+                  kListedTurningBytes + tiling.slots * (tiling.slot_bytes() + 2 * kMbarrierBytes),
+              .starts_early = true},
+             &arguments, call.stream);
+}
+
+}  // namespace
+
+bool suits_listing(const Call& call, std::span<const Gemm> terms) {
+  const GpuLimits& limits = gpu_of(call).limits();
+  const Tensor& c = terms[0].c;
+  if (!limits.has_wgmma || terms.size() > kListedTerms || c.size(0) > kMostListedRows) return false;
+  for (const Gemm& term : terms) {
+    if (term.a.stride(1) != 1 || c.stride(1) != 1) return false;
+    if (is_exact_f32(call, term.a) && !suits_splitting(limits, term)) return false;
+  }
+  // However few rows are active, a product lasts as long as one tile.
+  return 2 * count_tiles(c) >= 3 * limits.multiprocessors;
+}
+
+Tensor listed_weights(Call& call, const Tensor& b) {
+  return is_exact_f32(call, b) ? b : aligned_rows(call, b.transpose()).transpose();
+}
+
+void listed_product(Call& call, std::span<const Gemm> terms, RowList list) {
+  const Tensor& c = terms[0].c;
+  if (is_exact_f32(call, terms[0].a)) {
+    for (const Gemm& term : terms) split_product(call, term, Listed::rows, list);
+    return;
+  }
+  const Arena::Scope scope(call.arena);
+  const int64_t padded = round_up(c.size(1), row_alignment(c.dtype(), call.device));
+  if (padded == c.size(1) && has_aligned_rows(c)) return multiply(call, terms, c, list);
+  const Tensor out = take_contiguous(call, {c.size(0), padded}, c.dtype());
+  multiply(call, terms, out, list);
+  map(call, {.out = c, .a = out.slice(1, 0, c.size(1))});
+}
+
+bool try_listed_product(Call& call, std::span<const Gemm> terms) {
+  if (!terms[0].row_flags || !suits_listing(call, terms)) return false;
+  if (library_clocks(call, terms) < kFewestListedClocks) return false;
+  const Arena::Scope scope(call.arena);
+  listed_product(call, terms, list_of(call, terms[0].row_flags));
+  return true;
+}
+
+}  // namespace rondo::cuda
