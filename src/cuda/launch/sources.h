@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/driver/compiler.h"
-#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/toolbox/product_arguments.h"
 #include "cuda/plan/planner.h"
 
 namespace rondo::cuda {

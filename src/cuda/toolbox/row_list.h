@@ -1,7 +1,7 @@
 // Lists of the active rows, by which large products leave out the others. The host never reads one.
 #pragma once
 
-#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/toolbox/product_arguments.h"
 #include "stack/toolbox.h"
 
 namespace rondo::cuda {

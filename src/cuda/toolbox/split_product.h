@@ -1,7 +1,7 @@
 // f32 products on the tensor cores: see kernels/toolbox/split_gemm.cuh.
 #pragma once
 
-#include "cuda/kernels/arguments.h"
+#include "cuda/kernels/toolbox/product_arguments.h"
 #include "cuda/plan/limits.h"
 #include "stack/toolbox.h"
 

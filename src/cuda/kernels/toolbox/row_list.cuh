@@ -6,8 +6,8 @@
 // Progress:  No block waits for another. An earlier launch has counted the rows of each.
 #pragma once
 
-#include "cuda/kernels/arguments.h"
 #include "cuda/kernels/scalars.cuh"
+#include "cuda/kernels/toolbox/product_arguments.h"
 
 namespace rondo::cuda {
 

@@ -13,8 +13,8 @@
 #pragma once
 
 #include "base/integers.h"
-#include "cuda/kernels/arguments.h"
 #include "cuda/kernels/ptx.cuh"
+#include "cuda/kernels/toolbox/product_arguments.h"
 
 namespace rondo::cuda {
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/kernels/tiled/instructions.cuh"
+#include "cuda/kernels/toolbox/product_arguments.h"
 
 namespace rondo::cuda {
 
