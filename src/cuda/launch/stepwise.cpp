@@ -75,7 +75,9 @@ class StepLauncher {
     is_listed_[stage] = suits_listing(call_, {&product, 1});
     if (!is_listed_[stage]) return;
     product.b = listed_weights(call_, product.b);
-    if (!lists_) lists_ = list_active_rows(call_, flags_of(call_, segment, segment.flags));
+    if (lists_) return;
+    const Tensor flags = tensor_of(segment.flags, segment.steps, segment.batch, 1, call_.device);
+    lists_ = list_active_rows(call_, flags.select(2, 0));
   }
 
   void launch(int step, int stage, int from, int to, int64_t blocks) {

@@ -52,10 +52,6 @@ Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t colum
   return tensor_of(view, 1, rows, columns, call.device).select(0, 0);
 }
 
-Tensor flags_of(const Call& call, const Segment& segment, const View& flags) {
-  return tensor_of(flags, segment.steps, segment.batch, 1, call.device).select(2, 0);
-}
-
 void align_input(Call& call, Segment& segment) {
   const Tensor x = tensor_of(segment.x, segment.steps, segment.batch, segment.input, call.device);
   segment.x = view_of(aligned_rows(call, x));
@@ -67,9 +63,11 @@ void project_input(Call& call, const Setting& setting, ForwardSegment& segment) 
   const auto turned = [&](const View& view) {
     return segment.reverse ? reversed(view, segment.steps) : view;
   };
+  const auto in_time = [&](const View& view, int64_t width) {
+    return tensor_of(turned(view), segment.steps, segment.batch, width, call.device);
+  };
   const StackShape& stack = setting.problem.stack;
-  const Tensor x =
-      tensor_of(turned(segment.x), segment.steps, segment.batch, segment.input, call.device);
+  const Tensor x = in_time(segment.x, segment.input);
   const int64_t rows = stack.cell().projected_gates() * stack.projected_width();
   const int64_t pitch = setting.row.projected;
   const Tensor projected = take_contiguous(call, {segment.steps, segment.batch, pitch}, x.dtype());
@@ -80,7 +78,7 @@ void project_input(Call& call, const Setting& setting, ForwardSegment& segment) 
   if (pitch != rows) weights = library_matrix(call, weights, pitch, segment.input);
   Gemm projection{as_matrix(call, x), weights.transpose(), projected.reshape({-1, pitch})};
   if (segment.flags.data != nullptr) {
-    projection.row_flags = flags_of(call, segment, turned(segment.flags)).reshape({-1});
+    projection.row_flags = in_time(segment.flags, 1).select(2, 0).reshape({-1});
   }
   // No kernel uses what a skipped step's row holds. A rehearsal also measures the way that a
   // shorter call may take.

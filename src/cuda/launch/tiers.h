@@ -42,8 +42,6 @@ struct Setting {
 };
 
 Tensor matrix_of(const Call& call, const View& view, int64_t rows, int64_t columns);
-// The segment's [steps, batch] of `flags`.
-Tensor flags_of(const Call& call, const Segment& segment, const View& flags);
 // A kernel that folds the projection in copies whole vectors of x, so some inputs need a copy.
 void align_input(Call& call, Segment& segment);
 // Replaces the segment's input by its projection, which lies in the arena.

@@ -1,10 +1,9 @@
 #include "cuda/toolbox/listed_product.h"
 
 #include "base/views.h"
-#include "cuda/kernels/tiled/geometry.h"
 #include "cuda/launch/sources.h"
-#include "cuda/toolbox/library_product.h"
 #include "cuda/toolbox/split_product.h"
+#include "cuda/toolbox/strip_ring.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
@@ -22,8 +21,7 @@ int64_t count_tiles(const Tensor& c) { return ceil_div(c.size(0), kTileRows) * c
 StripTiling tiling_for(const Tensor& c, const GpuLimits& limits) {
   const int64_t strips = ceil_div(c.size(1), column_tiles(c) * kStripColumns);
   StripTiling tiling{kListedLeftStrips, static_cast<int>(strips)};
-  tiling.slots =
-      (limits.shared_bytes - kListedTurningBytes) / (tiling.slot_bytes() + 2 * kMbarrierBytes);
+  tiling.slots = slots_within(limits.shared_bytes - kListedTurningBytes, tiling);
   return tiling;
 }
 
@@ -50,8 +48,7 @@ void multiply(Call& call, std::span<const Gemm> terms, const Tensor& out, RowLis
                         [&] { return listed_source(dtype, out.dtype(), tiling); }),
              {.blocks = std::min<int64_t>(count_tiles(out), gpu.limits().multiprocessors),
               .threads = tiling.threads(),
-              .shared_bytes =
-                  kListedTurningBytes + tiling.slots * (tiling.slot_bytes() + 2 * kMbarrierBytes),
+              .shared_bytes = kListedTurningBytes + ring_bytes(tiling),
               .starts_early = true},
              &arguments, call.stream);
 }
@@ -61,7 +58,7 @@ void multiply(Call& call, std::span<const Gemm> terms, const Tensor& out, RowLis
 bool suits_listing(const Call& call, std::span<const Gemm> terms) {
   const GpuLimits& limits = gpu_of(call).limits();
   const Tensor& c = terms[0].c;
-  if (!limits.has_wgmma || terms.size() > kListedTerms || c.size(0) > kMostListedRows) return false;
+  if (!can_list(call, c.size(0)) || terms.size() > kListedTerms) return false;
   for (const Gemm& term : terms) {
     if (term.a.stride(1) != 1 || c.stride(1) != 1) return false;
     if (is_exact_f32(call, term.a) && !suits_splitting(limits, term)) return false;
@@ -89,10 +86,10 @@ void listed_product(Call& call, std::span<const Gemm> terms, RowList list) {
 }
 
 bool try_listed_product(Call& call, std::span<const Gemm> terms) {
-  if (!terms[0].row_flags || !suits_listing(call, terms)) return false;
-  if (library_clocks(call, terms) < kFewestListedClocks) return false;
+  const Tensor& flags = terms[0].row_flags;
+  if (!repays_list(call, flags, terms) || !suits_listing(call, terms)) return false;
   const Arena::Scope scope(call.arena);
-  listed_product(call, terms, list_of(call, terms[0].row_flags));
+  listed_product(call, terms, list_of(call, flags));
   return true;
 }
 

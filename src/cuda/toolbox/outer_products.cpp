@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "base/views.h"
-#include "cuda/kernels/tiled/geometry.h"
 #include "cuda/launch/sources.h"
 #include "cuda/plan/cost_model.h"
 #include "cuda/toolbox/library_product.h"
 #include "cuda/toolbox/row_list.h"
 #include "cuda/toolbox/split_product.h"
+#include "cuda/toolbox/strip_ring.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
@@ -63,7 +63,7 @@ struct Joined {
 std::optional<Joined> join(std::span<const Gemm> gemms) {
   const Tensor first = gemms[0].a.transpose();
   Joined joined{first, {}};
-  if (joined.rows() < kFewestRows || joined.rows() > kMostListedRows) return {};
+  if (joined.rows() < kFewestRows || joined.rows() > kMostProductRows) return {};
   int64_t columns = 0;
   for (const Gemm& gemm : gemms) {
     const int64_t top = joined.top_of(gemm), end = top + gemm.a.size(0);
@@ -106,7 +106,7 @@ Cut cut_with(const StripTiling& tiling, const Joined& joined, const GpuLimits& l
           static_cast<int>(ceil_div(joined.left.size(1), tiling.left_strips * kStripColumns)),
           ceil_div(joined.strips(0) + joined.strips(1), tiling.right_strips)};
   cut.tiling.blocks = cut.left_tiles % 2 == 0 && limits.clusters[2] > 0 ? 2 : 1;
-  cut.tiling.slots = limits.shared_bytes / (tiling.slot_bytes() + 2 * kMbarrierBytes);
+  cut.tiling.slots = slots_within(limits.shared_bytes, tiling);
   const int64_t tiles = int64_t{cut.left_tiles} * cut.right_tiles;
   cut.waves = ceil_div(tiles, limits.multiprocessors);
   cut.parts = static_cast<int>(
@@ -153,7 +153,7 @@ Tensor multiply(Call& call, const Joined& joined, const Cut& cut, RowList list) 
              {.blocks = int64_t{cut.left_tiles} * cut.right_tiles,
               .blocks_y = cut.parts,
               .threads = tiling.threads(),
-              .shared_bytes = tiling.slots * (tiling.slot_bytes() + 2 * kMbarrierBytes),
+              .shared_bytes = ring_bytes(tiling),
               .cluster = tiling.blocks},
              &arguments, call.stream);
   return sums;
@@ -199,9 +199,7 @@ bool try_split(Call& call, const Gemm& gemm, RowList list) {
 void outer_products(Call& call, std::span<const Gemm> gemms) {
   const Arena::Scope scope(call.arena);
   const Tensor& flags = gemms[0].column_flags;
-  const bool lists = flags && gpu_of(call).limits().has_wgmma && flags.size(0) <= kMostListedRows &&
-                     library_clocks(call, gemms) >= kFewestListedClocks;
-  const RowList list = lists ? list_of(call, flags) : RowList();
+  const RowList list = repays_list(call, flags, gemms) ? list_of(call, flags) : RowList();
   if (try_together(call, gemms, list)) return;
   for (const Gemm& each : gemms) {
     if (!try_together(call, {&each, 1}, list) && !try_split(call, each, list)) gemm(call, each);

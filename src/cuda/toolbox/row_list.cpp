@@ -2,10 +2,20 @@
 
 #include "base/views.h"
 #include "cuda/launch/sources.h"
+#include "cuda/toolbox/library_product.h"
 #include "cuda/toolbox/tensor_ops.h"
 #include "stack/scratch.h"
 
 namespace rondo::cuda {
+
+bool can_list(const Call& call, int64_t rows) {
+  return gpu_of(call).limits().has_wgmma && rows <= kMostProductRows;
+}
+
+bool repays_list(const Call& call, const Tensor& flags, std::span<const Gemm> gemms) {
+  constexpr double kFewestClocks = 80000;  // About 50 us.
+  return flags && can_list(call, flags.size(0)) && library_clocks(call, gemms) >= kFewestClocks;
+}
 
 Tensor list_active_rows(Call& call, const Tensor& flags) {
   const int64_t count = flags.size(0), rows = flags.size(1);

@@ -1,14 +1,20 @@
 // Lists of the active rows, by which large products leave out the others. The host never reads one.
 #pragma once
 
+#include <span>
+
 #include "cuda/kernels/toolbox/product_arguments.h"
 #include "stack/toolbox.h"
 
 namespace rondo::cuda {
 
-// With fewer clocks than this in the library, a product does not repay the launches around a list.
-constexpr double kFewestListedClocks = 80000;
-constexpr int64_t kMostListedRows = INT32_MAX / 2;
+// The large products' kernels count rows in 32 bits, and their last tile reaches past the end.
+constexpr int64_t kMostProductRows = INT32_MAX / 2;
+
+// Whether this card has products that go by a list of so many rows.
+bool can_list(const Call& call, int64_t rows);
+// Whether some products last long enough to repay the launches that list `flags` [rows], if any.
+bool repays_list(const Call& call, const Tensor& flags, std::span<const Gemm> gemms);
 
 // Makes a list in the arena for each row of `flags` [lists, rows].
 Tensor list_active_rows(Call& call, const Tensor& flags);
