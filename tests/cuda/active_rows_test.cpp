@@ -75,10 +75,8 @@ void add_exactly(const Gemm& product, const Tensor& sum) {
 // Cutting TF32 factors off where they must be rounded would double this error.
 ::testing::AssertionResult is_as_exact_as_one_product(const Tensor& actual, const Tensor& exact,
                                                       Precision precision) {
-  if (precision != Precision::tf32) return close(actual, exact, precision);
-  const check::Comparison result = check::compare("product", actual, exact, 3.5e-4);
-  if (result.passed()) return ::testing::AssertionSuccess();
-  return ::testing::AssertionFailure() << to_string(result);
+  return precision == Precision::tf32 ? close(actual, exact, 3.5e-4)
+                                      : close(actual, exact, precision);
 }
 
 class ActiveRows : public ::testing::Test {
@@ -90,12 +88,7 @@ class ActiveRows : public ::testing::Test {
 
   static void expect_lists(const std::vector<Case>& tests) {
     check::precompile(tests);
-    for (const Case& test : tests) {
-      const CompileOptions options{.choice = test.plan};
-      const std::vector<CompiledKernel> kernels = compile(check::workloads_of(test), options);
-      EXPECT_GT(std::ranges::count(kernels, "rondo_list_rows", &CompiledKernel::name), 0)
-          << check::describe(test);
-    }
+    for (const Case& test : tests) expect_kernel(test, "rondo_list_rows");
     expect_to_pass(tests);
   }
 };

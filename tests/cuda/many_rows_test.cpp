@@ -27,9 +27,7 @@ TEST_F(ManyRows, OneKernelGivesTheGradientsOfBothMatrices) {
       Case& test = tests.emplace_back(make_case(spec, kGpu, true, 7, 601));
       test.workload.precision = precision;
       test.accumulate = test.lengths = precision == Precision::bf16;
-      const std::vector<CompiledKernel> kernels = compile(check::workloads_of(test));
-      EXPECT_GT(std::ranges::count(kernels, "rondo_outer_gemm", &CompiledKernel::name), 0)
-          << check::describe(test);
+      expect_kernel(test, "rondo_outer_gemm");
     }
   }
   expect_to_pass(tests);

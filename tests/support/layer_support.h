@@ -50,17 +50,28 @@ inline void expect_to_pass(const std::vector<check::Case>& tests, std::string_vi
   });
 }
 
+inline void expect_kernel(const check::Case& test, std::string_view name) {
+  const std::vector<CompiledKernel> kernels =
+      compile(check::workloads_of(test), {.choice = test.plan});
+  EXPECT_GT(std::ranges::count(kernels, name, &CompiledKernel::name), 0)
+      << name << " in " << check::describe(test);
+}
+
 inline ::testing::AssertionResult matches_reference(const check::Call& call,
                                                     const check::Results& results) {
   return passes(check::Outcome{check::verify(call, results), {}, {}});
 }
 
 inline ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected,
-                                        Precision precision = Precision::f32) {
-  const auto result =
-      check::compare("tensor", actual, expected, check::tolerance(precision, false));
+                                        double tolerance) {
+  const auto result = check::compare("tensor", actual, expected, tolerance);
   if (result.passed()) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << to_string(result);
+}
+
+inline ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected,
+                                        Precision precision = Precision::f32) {
+  return close(actual, expected, check::tolerance(precision, false));
 }
 
 inline std::vector<uint8_t> bytes_of(const Tensor& tensor) {
