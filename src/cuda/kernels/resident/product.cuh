@@ -169,18 +169,28 @@ class Product {
     }
   };
 
+  static constexpr int kFirstStreamed = P.in_registers + P.in_shared;
+  static constexpr long long kGroupSliceBytes =
+      1LL * kFragmentBytes * P.warps() * P.fragments_each * K::kBlocks;
+  static constexpr bool kOutgrowsCache = kGroupSliceBytes * P.streamed() > kCachedWeightBytes;
+  // Such weights would all be gone by the next step. So the first ones get to stay, and the others
+  // leave first. Between 16 and 24 MB is best at hidden 4096 on an H200.
+  static constexpr int kStayingBytes = 20 << 20;
+  static constexpr int kFirstPassing =
+      kOutgrowsCache ? kFirstStreamed + kStayingBytes / kGroupSliceBytes : P.slices_each;
+
   __forceinline__ uint4* shared_rows(int fragment, int slice) const {
     return reinterpret_cast<uint4*>(shared_start_ +
                                     (slice * P.fragments_each + fragment) * kFragmentBytes);
   }
 
-  __forceinline__ RowPair read(int fragment, int slice) const {
-    return reader_.read(Place::row(fragment), Place::first_value(slice));
+  __forceinline__ RowPair read(int fragment, int slice, bool passes = false) const {
+    return reader_.read(Place::row(fragment), Place::first_value(slice), passes);
   }
 
   __forceinline__ RowPair rows_of(int fragment, int slice) const {
     if (slice < P.in_registers) return held_[slice < P.in_registers ? slice : 0][fragment];
-    if (slice >= P.in_registers + P.in_shared) return read(fragment, slice);
+    if (slice >= kFirstStreamed) return read(fragment, slice, slice >= kFirstPassing);
     const uint4* rows = shared_rows(fragment, slice - P.in_registers);
     return {rows[0], rows[32]};
   }
@@ -189,11 +199,9 @@ class Product {
   // of them under way. The last slices ask for the next step's first.
   __forceinline__ void warm_streamed(int fragment, int slice) const {
     constexpr int kSlicesAhead = 4;  // The best of 2, 4 and 8 at hidden 4096 on an H100.
-    constexpr int kFirst = P.in_registers + P.in_shared;
-    constexpr long long kBytes = 1LL * kFragmentBytes * P.warps() * P.fragments_each * P.streamed();
-    if constexpr (kBytes * K::kBlocks > kCachedWeightBytes) {
-      if (slice < kFirst || slice % 2 != 0) return;
-      const int later = kFirst + (slice - kFirst + kSlicesAhead) % P.streamed();
+    if constexpr (kOutgrowsCache) {
+      if (slice < kFirstStreamed || slice % 2 != 0) return;
+      const int later = kFirstStreamed + (slice - kFirstStreamed + kSlicesAhead) % P.streamed();
       reader_.warm(Place::row(fragment) + Place::quad() % 2, Place::first_value(later),
                    Place::quad() < 2);
     }

@@ -28,13 +28,14 @@ class WeightReader {
   __forceinline__ explicit WeightReader(const MatrixShard& shard) : shard_(shard) {}
 
   // Of the product's rows `row` and `row + 1`, from value `k`; zeros past the matrix's edges.
-  __forceinline__ RowPair read(unsigned row, unsigned k) const {
+  // What only `passes` is the first to leave L2.
+  __forceinline__ RowPair read(unsigned row, unsigned k, bool passes) const {
     unsigned top[4] = {}, low[4] = {};
     if constexpr (K::kTiling.backward) {
       read_down(k, row, top, low);
     } else {
-      read_along(row, k, top);
-      read_along(row + 1, k, low);
+      read_along(row, k, top, passes);
+      read_along(row + 1, k, low, passes);
     }
     // After the older form, ptxas 13.0 lays a loop's registers out better: 7% at hidden 256,
     // batch 40.
@@ -87,11 +88,12 @@ class WeightReader {
     }
   }
 
-  __forceinline__ void read_along(unsigned own, int k, unsigned (&words)[4]) const {
+  __forceinline__ void read_along(unsigned own, int k, unsigned (&words)[4], bool passes) const {
     const Element* from = at(own, k);
     const int left = units_from(own) > 0 ? shard_.columns - k : 0;
     if constexpr (kWholeVectors && kSame<Element, Word>) {
-      const uint4 whole = left > 0 ? __ldg(reinterpret_cast<const uint4*>(from)) : uint4{};
+      const auto* vector = reinterpret_cast<const uint4*>(from);
+      const uint4 whole = left <= 0 ? uint4{} : passes ? __ldcs(vector) : __ldg(vector);
       words[0] = whole.x, words[1] = whole.y, words[2] = whole.z, words[3] = whole.w;
     } else if constexpr (kWholePairs && K::kValues == 8) {
 #pragma unroll
