@@ -25,8 +25,8 @@ class CpuToolbox final : public Toolbox {
 
   void map(Call& call, const Map& map) override { cpu::map(call, map); }
   void gemm(Call& call, const Gemm& gemm) override { active_gemm(call, gemm); }
-  void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
-    cpu::sum_rows(call, in, out, accumulate);
+  void sum_rows(Call& call, std::span<const RowSum> sums) override {
+    for (const RowSum& sum : sums) cpu::sum_rows(call, sum.in, sum.out, sum.accumulate);
   }
   void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) override {
     cpu::make_flags(call, sources, flags);

@@ -31,11 +31,18 @@ class GpuToolbox final : public Toolbox {
   void gemm(Call& call, const Gemm& gemm) override { cuda::gemm(call, gemm); }
   void gemms(Call& call, std::span<const Gemm> gemms) override { outer_products(call, gemms); }
   void sum_of_gemms(Call& call, std::span<const Gemm> terms) override {
-    if (!try_listed_product(call, terms)) return Toolbox::sum_of_gemms(call, terms);
-    clear_skipped_rows(call, terms[0].c, terms[0].row_flags);
+    if (try_listed_product(call, terms)) {
+      clear_skipped_rows(call, terms[0].c, terms[0].row_flags);
+    } else if (!try_whole_product(call, terms)) {
+      Toolbox::sum_of_gemms(call, terms);
+    }
   }
-  void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) override {
-    sum_parts(call, in.unsqueeze(1), out.unsqueeze(0), accumulate ? 1 : 0);
+  void sum_rows(Call& call, std::span<const RowSum> sums) override {
+    std::vector<PartSum> of_parts;
+    for (const auto& [in, out, accumulate] : sums) {
+      of_parts.push_back({in.unsqueeze(1), out.unsqueeze(0), accumulate ? 1. : 0.});
+    }
+    sum_parts(call, of_parts);
   }
   void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) override {
     cuda::make_flags(call, sources, flags);

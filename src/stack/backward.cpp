@@ -140,13 +140,15 @@ class BackwardWalk {
     if (arguments_.dparameters.empty()) return;
     const Arena::Scope scope(call_.arena);
     Tensor input;
+    std::vector<RowSum> constants;
     for (const Position& at : chains) {
       if (!input && wanted_gradient(at, cell_.input_matrix)) input = layer_input(at.layer, steps);
       matrix_gradients(at, steps, input);
       if (!at.is_last) continue;
       round_matrix_gradients(at);
-      constant_gradients(at);
+      add_constant_gradients(at, constants);
     }
+    call_.toolbox.sum_rows(call_, constants);
   }
 
   // A GPU's large products copy rows that are not whole vectors. One copy can serve all chains.
@@ -214,8 +216,8 @@ class BackwardWalk {
       }
       const Tensor shares = columns(gradients_of(at, steps), row_.gradient[input.gradient], width);
       if (!input.per_unit) {
-        call_.toolbox.sum_rows(call_, as_matrix(call_, shares).transpose(), sum.reshape({-1}),
-                               true);
+        const RowSum over_units{as_matrix(call_, shares).transpose(), sum.reshape({-1}), true};
+        call_.toolbox.sum_rows(call_, {&over_units, 1});
       } else if (input_sum(i)) {
         run_map(call_, {.op = MapOp::add, .out = sum, .a = sum, .b = shares, .p = 1});
       } else {
@@ -330,7 +332,7 @@ class BackwardWalk {
              .out = tensor_of(wanted, read.gates, 1, stack_.widths[read.row_width], call_.device)});
   }
 
-  void constant_gradients(const Position& at) {
+  void add_constant_gradients(const Position& at, std::vector<RowSum>& sums) {
     const Tensor totals = entry_of(plan_.workspace.totals, at);
     const auto& sources = arguments_.dparameters[at.index].sources;
     for (int source = 0; source < sources.size(); ++source) {
@@ -346,9 +348,8 @@ class BackwardWalk {
       for (int gate = 0; wanted.data != nullptr && gate < learned.gates; gate += together) {
         const Tensor out = Tensor::wrap(offset(wanted, gate).data, {together * width},
                                         dtype_of(wanted), call_.device, {wanted.unit});
-        call_.toolbox.sum_rows(call_,
-                               columns(totals, row_.total[source] + gate * width, out.size(0)), out,
-                               arguments_.accumulate);
+        sums.push_back({columns(totals, row_.total[source] + gate * width, out.size(0)), out,
+                        arguments_.accumulate});
       }
     }
   }

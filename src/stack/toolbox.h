@@ -52,6 +52,13 @@ struct Gemm {
   Tensor column_flags{};
 };
 
+// Sets out [n] to the sum of the rows of in [m, n], or adds that sum. The order is fixed.
+struct RowSum {
+  Tensor in;
+  Tensor out;
+  bool accumulate = false;
+};
+
 class Toolbox {
  public:
   virtual ~Toolbox() = default;
@@ -71,8 +78,8 @@ class Toolbox {
   virtual void sum_of_gemms(Call& call, std::span<const Gemm> terms) {
     for (const Gemm& each : terms) gemm(call, each);
   }
-  // Sets out [n] to the sum of the rows of in [m, n], or adds that sum. The order is fixed.
-  virtual void sum_rows(Call& call, const Tensor& in, const Tensor& out, bool accumulate) = 0;
+  // No sum reads another's result.
+  virtual void sum_rows(Call& call, std::span<const RowSum> sums) = 0;
   virtual void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) = 0;
 };
 

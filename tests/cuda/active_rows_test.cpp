@@ -1,4 +1,4 @@
-// A GPU's large products leave out the rows of skipped steps.
+// A GPU's large products, and how they leave out the rows of skipped steps.
 #include <random>
 
 #include "cuda/backend.h"
@@ -14,16 +14,18 @@ constexpr Device kGpu = Device::cuda();
 constexpr Precision kPrecisions[] = {Precision::f32, Precision::tf32, Precision::f16,
                                      Precision::bf16};
 
+constexpr double kNoFlags = 2;
+
 // The rows of a long matrix, of which a share is active.
 class FlaggedRows {
  public:
   FlaggedRows(int64_t rows, double share, Precision precision)
-      : precision_(precision), dtype_(dtype_of(precision)) {
+      : precision_(precision), dtype_(dtype_of(precision)), has_flags_(share != kNoFlags) {
     std::mt19937 random(rows);
     const Tensor flags = Tensor::empty({rows + 1}, DType::u8);
     const Tensor factors = Tensor::empty({rows, 1}, DType::f32), poison = factors.clone();
     for (int64_t row = 0; row < rows; ++row) {
-      const bool active = std::bernoulli_distribution(share)(random);
+      const bool active = std::bernoulli_distribution(std::min(share, 1.))(random);
       flags.data<uint8_t>()[row + 1] = (active ? kActive : 0) | (row % 3 == 0 ? kReset : 0);
       factors.data<float>()[row] = active ? 1 : 0;
       // NaN shows that a row is not read. With few skipped rows, a product may still take all.
@@ -34,7 +36,7 @@ class FlaggedRows {
     poison_ = poison.to(dtype_).to(kGpu);
   }
 
-  const Tensor& flags() const { return flags_; }
+  Tensor flags() const { return has_flags_ ? flags_ : Tensor(); }
   Tensor random(int64_t rows, int64_t columns) {
     Tensor matrix = Tensor::empty({rows, round_up(columns, 8)}, dtype_, kGpu).slice(1, 0, columns);
     generator_.uniform(matrix, -1, 1);
@@ -64,6 +66,7 @@ class FlaggedRows {
  private:
   Precision precision_;
   DType dtype_;
+  bool has_flags_;
   Generator generator_{1};
   Tensor flags_, factors_, poison_;
 };
@@ -99,9 +102,10 @@ TEST_F(ActiveRows, ASumOfProductsReadsNoOtherRowAndZeroesIt) {
     int terms;
     double share;
   };
-  const Shape shapes[] = {{40003, 1024, 256, 2, 0.3}, {30001, 2000, 392, 1, 1},
-                          {70001, 1001, 45, 2, 0.01}, {50000, 777, 128, 2, 0},
-                          {26001, 200, 1700, 1, 0.5}, {50000, 1024, 160, 2, 0.9}};
+  const Shape shapes[] = {
+      {40003, 1024, 256, 2, 0.3},  {30001, 2000, 392, 1, 1},       {70001, 1001, 45, 2, 0.01},
+      {50000, 777, 128, 2, 0},     {26001, 200, 1700, 1, 0.5},     {50000, 1024, 160, 2, 0.85},
+      {50000, 1000, 250, 2, 0.95}, {30001, 520, 100, 2, kNoFlags}, {26001, 200, 300, 1, kNoFlags}};
   for (const Precision precision : kPrecisions) {
     for (const Shape& shape : shapes) {
       FlaggedRows rows(shape.rows, shape.share, precision);
@@ -130,9 +134,12 @@ TEST_F(ActiveRows, OuterProductsReadNoOtherRow) {
     std::vector<int64_t> operands;
     double share;
   };
-  const Shape shapes[] = {{40003, 1024, {256, 256}, 0.3},  {40003, 1024, {256, 256}, 0.95},
-                          {90001, 280, {45, 70}, 0.001},   {50000, 768, {250}, 0},
-                          {5001, 4096, {1024, 1000}, 0.5}, {60000, 512, {128, 128, 128}, 0.6}};
+  const Shape shapes[] = {{40003, 1024, {256, 256}, 0.3},      {40003, 1024, {256, 256}, 0.95},
+                          {90001, 280, {45, 70}, 0.001},       {50000, 768, {250}, 0},
+                          {5001, 4096, {1024, 1000}, 0.5},     {60000, 512, {128, 128, 128}, 0.6},
+                          {20001, 1568, {196, 392}, kNoFlags}, {1025, 3000, {1150}, kNoFlags},
+                          {1100, 3000, {333, 1001}, kNoFlags}, {3000, 4000, {70, 1000}, 0.99},
+                          {9000, 130, {31, 70}, kNoFlags}};
   for (const Precision precision : kPrecisions) {
     for (const Shape& shape : shapes) {
       FlaggedRows rows(shape.rows, shape.share, precision);
@@ -155,6 +162,26 @@ TEST_F(ActiveRows, OuterProductsReadNoOtherRow) {
             << to_string(precision) << " with " << shape.gradients << " gradients";
       }
     }
+  }
+}
+
+TEST_F(ActiveRows, SumsThatShareALaunchOrAResultAreAllAdded) {
+  FlaggedRows rows(300, kNoFlags, Precision::f32);
+  const Tensor ones = Tensor::empty({1, 300}, DType::f64, kGpu);
+  fill(ones, 1);
+  std::vector<RowSum> sums;
+  std::vector<Tensor> exact;
+  for (int i = 0; i < 20; ++i) {
+    const int64_t columns = i < 12 ? 1 + 97 * i : 500;
+    const bool is_tied = i > 12;
+    const Tensor out = is_tied ? sums.back().out : rows.random(1, columns).select(0, 0);
+    if (!is_tied) exact.push_back(out.unsqueeze(0).to(DType::f64));
+    sums.push_back({rows.long_matrix(columns), out, true});
+    add_exactly({.a = ones, .b = sums.back().in, .c = {}}, exact.back());
+  }
+  rows.run([&](Call& call) { call.toolbox.sum_rows(call, sums); });
+  for (size_t i = 0; i < exact.size(); ++i) {
+    EXPECT_TRUE(close(sums[i].out.unsqueeze(0), exact[i], Precision::f32)) << i;
   }
 }
 

@@ -33,7 +33,10 @@ const Gpu& gpu_of_architecture(const std::string& architecture) {
 }
 
 const Gpu& absent_gpu(GpuLimits limits) {
-  if (!nvrtc_for(limits.architecture).compiles_clusters()) limits.clusters = {};
+  if (!nvrtc_for(limits.architecture).compiles_clusters()) {
+    limits.clusters = {};
+    limits.has_wgmma = false;
+  }
   return Gpu::stand_in("", limits);
 }
 

@@ -169,11 +169,17 @@ struct MapArguments {
 };
 
 // out [rows, columns] = kept * out + the sum over the step axis of in [count, rows, columns].
-struct SumArguments {
+struct Summation {
   View in, out;
   long long count = 0, rows = 0, columns = 0;
   int sharers = 1;  // Threads for each sum: a power of two up to 32.
   float kept = 0;
+};
+
+constexpr int kMostJoinedSums = 8;
+
+struct SumArguments {
+  Summation sums[kMostJoinedSums];
 };
 
 struct FlagArguments {

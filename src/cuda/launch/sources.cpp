@@ -37,8 +37,8 @@ std::string tiling_text(const Tiling& t) {
 std::string strip_config(DType dtype, const StripTiling& tiling) {
   return fmt::format(
       "  using Element = {};\n  static constexpr StripTiling kTiling{{.left_strips = {}, "
-      ".right_strips = {}, .blocks = {}, .slots = {}}};\n",
-      type_name(dtype), tiling.left_strips, tiling.right_strips, tiling.blocks, tiling.slots);
+      ".right_strips = {}, .slots = {}}};\n",
+      type_name(dtype), tiling.left_strips, tiling.right_strips, tiling.slots);
 }
 
 const char* pass_name(const Task& task) { return task.backward ? "backward" : "forward"; }

@@ -80,7 +80,7 @@ void product_in_parts(Call& call, const Gemm& gemm, int64_t parts) {
     library_product(call, {gemm.a.slice(1, even, k), gemm.b.slice(0, even, k),
                            sums.select(0, parts), gemm.alpha});
   }
-  sum_parts(call, sums, gemm.c, gemm.beta);
+  sum_parts(call, {sums, gemm.c, gemm.beta});
 }
 
 }  // namespace

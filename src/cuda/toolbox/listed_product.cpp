@@ -32,14 +32,18 @@ void multiply(Call& call, std::span<const Gemm> terms, const Tensor& out, RowLis
   ListedArguments arguments;
   arguments.out = bytes_of_matrix(out);
   arguments.list = list;
+  arguments.rows = static_cast<int>(out.size(0));
+  const auto map_of = [&](const Tensor& matrix, int rows) {
+    return gpu.map_panels(view_of(matrix), {1, matrix.size(0), matrix.size(1)}, rows);
+  };
   for (const Gemm& term : terms) {
     const int index = arguments.terms++;
-    arguments.lefts[index] = bytes_of_matrix(aligned_rows(call, term.a));
+    const Tensor left = aligned_rows(call, term.a);
     const Tensor weights = listed_weights(call, term.b).transpose();
     if (call.arena.measuring()) continue;
-    arguments.weights[index] =
-        gpu.map_panels(view_of(weights), {1, weights.size(0), weights.size(1)},
-                       tiling.right_strips * kStripColumns);
+    arguments.lefts[index] = bytes_of_matrix(left);
+    arguments.left_maps[index] = map_of(left, kTileRows);
+    arguments.weight_maps[index] = map_of(weights, tiling.right_strips * kStripColumns);
   }
   if (call.arena.measuring()) return;
   const DType dtype = terms[0].a.dtype();
@@ -90,6 +94,20 @@ bool try_listed_product(Call& call, std::span<const Gemm> terms) {
   if (!repays_list(call, flags, terms) || !suits_listing(call, terms)) return false;
   const Arena::Scope scope(call.arena);
   listed_product(call, terms, list_of(call, flags));
+  return true;
+}
+
+bool try_whole_product(Call& call, std::span<const Gemm> terms) {
+  // Up to this width, memory bounds a product of 16-bit factors (H200).
+  constexpr int kWidestThin = 192;
+  const Gemm& first = terms[0];
+  // The library is slow at TF32 weights whose depth is not contiguous. It also writes and reads the
+  // result again for each term.
+  const bool gains = first.a.dtype() == DType::f32
+                         ? uses_tf32(call) && first.b.stride(0) != 1
+                         : terms.size() > 1 && first.c.size(1) <= kWidestThin;
+  if (!gains || !suits_listing(call, terms)) return false;
+  listed_product(call, terms, {});
   return true;
 }
 

@@ -16,9 +16,10 @@ namespace rondo::cuda {
 namespace {
 
 // With fewer rows, summing the parts costs more than a second reading.
-constexpr int64_t kFewestRows = 4096;
+constexpr int64_t kFewestRows = 1024;
 constexpr int64_t kFewestRowsOfPart = 512;
-// The multiplications of one multiprocessor in a clock, measured on an H100.
+// The multiplications of one multiprocessor in a clock, measured on an H100 and an H200. In TF32,
+// shared memory bounds them.
 struct Rates {
   double half;
   double tf32;
@@ -32,11 +33,11 @@ struct RatedTiling {
 };
 
 // Larger tiles would not fit the registers.
-constexpr RatedTiling kTilings[] = {{{2, 2}, {1120, 380}},
-                                    {{3, 2}, {1150, 430}},
-                                    {{2, 3}, {1400, 430}},
-                                    {{2, 4}, {1470, 470}},
-                                    {{3, 3}, {1540, 510}}};
+constexpr RatedTiling kTilings[] = {{{2, 2}, {1120, 520}},
+                                    {{3, 2}, {1150, 610}},
+                                    {{2, 3}, {1400, 570}},
+                                    {{2, 4}, {1470, 600}},
+                                    {{3, 3}, {1540, 700}}};
 // Only the GPU knows which rows are active. The host's choice supposes this share.
 constexpr double kSupposedActiveShare = 0.75;
 
@@ -44,6 +45,7 @@ constexpr double kSupposedActiveShare = 0.75;
 struct Joined {
   Tensor left;
   std::vector<Tensor> rights;
+  bool can_fill_results = false;  // Without a buffer, if the rows are not cut into parts.
 
   int64_t rows() const { return left.size(0); }
   int64_t element_bytes() const { return size_of(left.dtype()); }
@@ -60,9 +62,25 @@ struct Joined {
   }
 };
 
+bool is_target(const Gemm& gemm) {
+  const int64_t bits = reinterpret_cast<int64_t>(gemm.c.data()) / size_of(DType::f32) |
+                       gemm.c.stride(0) | gemm.c.size(1);
+  return gemm.c.dtype() == DType::f32 && gemm.c.stride(1) == 1 && bits % 2 == 0 &&
+         (gemm.beta == 0 || gemm.beta == 1);
+}
+
+OuterTarget target_of(const Tensor& sums, int64_t top = 0, int64_t left = 0, bool adds = false) {
+  return {view_of(sums),
+          static_cast<int>(top),
+          static_cast<int>(left),
+          static_cast<int>(sums.size(-2)),
+          static_cast<int>(sums.size(-1)),
+          adds};
+}
+
 std::optional<Joined> join(std::span<const Gemm> gemms) {
   const Tensor first = gemms[0].a.transpose();
-  Joined joined{first, {}};
+  Joined joined{first, {}, gemms.size() <= kOuterTargets && std::ranges::all_of(gemms, is_target)};
   if (joined.rows() < kFewestRows || joined.rows() > kMostProductRows) return {};
   int64_t columns = 0;
   for (const Gemm& gemm : gemms) {
@@ -86,6 +104,7 @@ struct Cut {
   int right_tiles = 0;
   int parts = 0;
   int64_t waves = 0;
+  bool fills_results = false;
   double clocks = INFINITY;
   double sums_clocks = 0;  // The share of them that goes into writing and reading the sums.
 
@@ -99,64 +118,99 @@ struct Cut {
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-Cut cut_with(const StripTiling& tiling, const Joined& joined, const GpuLimits& limits,
-             double rate) {
-  constexpr double kCacheBytesPerClock = 40;  // From L2 to one multiprocessor.
+// Each of `more_waves` lets the rows be cut into more parts, which may leave fewer blocks idle.
+Cut cut_with(const RatedTiling& rated, int more_waves, const Joined& joined,
+             const GpuLimits& limits) {
+  constexpr double kLaunchClocks = 10000, kWaveClocks = 6000;
+  const StripTiling& tiling = rated.tiling;
   Cut cut{tiling,
           static_cast<int>(ceil_div(joined.left.size(1), tiling.left_strips * kStripColumns)),
           ceil_div(joined.strips(0) + joined.strips(1), tiling.right_strips)};
-  cut.tiling.blocks = cut.left_tiles % 2 == 0 && limits.clusters[2] > 0 ? 2 : 1;
   cut.tiling.slots = slots_within(limits.shared_bytes, tiling);
   const int64_t tiles = int64_t{cut.left_tiles} * cut.right_tiles;
-  cut.waves = ceil_div(tiles, limits.multiprocessors);
-  cut.parts = static_cast<int>(
-      std::clamp<int64_t>(limits.multiprocessors / tiles, 1, joined.rows() / kFewestRowsOfPart));
-  const double m = tiling.left_strips * kStripColumns, n = tiling.right_strips * kStripColumns;
-  const double fetched = (m + n / cut.tiling.blocks) * real(joined.element_bytes());
-  cut.sums_clocks =
-      memory_clocks(limits, 2 * sizeof(float) * real(checked_elements(cut.sums_shape())));
-  cut.clocks = real(joined.rows() * cut.waves) / cut.parts *
-                   std::max(m * n / rate, fetched / kCacheBytesPerClock) +
-               cut.sums_clocks;
+  const int64_t blocks =
+      (ceil_div(tiles, limits.multiprocessors) + more_waves) * limits.multiprocessors;
+  cut.parts = static_cast<int>(std::min(blocks / tiles, joined.rows() / kFewestRowsOfPart));
+  cut.waves = ceil_div(cut.parts * tiles, limits.multiprocessors);
+  const double row_clocks = tiling.left_strips * tiling.right_strips * kStripColumns *
+                            kStripColumns / rated.rates.of(joined.left);
+  cut.fills_results = cut.parts == 1 && joined.can_fill_results;
+  cut.sums_clocks = memory_clocks(limits, (cut.fills_results ? 1 : 2) * sizeof(float) *
+                                              real(checked_elements(cut.sums_shape())));
+  cut.clocks = kLaunchClocks + cut.sums_clocks +
+               real(cut.waves) * (kWaveClocks + real(joined.rows()) / cut.parts * row_clocks);
   return cut;
 }
 
-// Returns the sums of each part.
-Tensor multiply(Call& call, const Joined& joined, const Cut& cut, RowList list) {
+Cut best_cut(const Joined& joined, const GpuLimits& limits, int64_t most_waves) {
+  Cut best;
+  for (const RatedTiling& rated : kTilings) {
+    for (const int more_waves : {0, 1}) {
+      const Cut cut = cut_with(rated, more_waves, joined, limits);
+      if (cut.price() < best.price() && cut.waves <= most_waves) best = cut;
+    }
+  }
+  return best;
+}
+
+void multiply(Call& call, const Joined& joined, const Cut& cut, RowList list,
+              std::span<const OuterTarget> targets) {
   const Tensor first = aligned_rows(call, joined.rights[0]);
   const std::array rights{first,
                           joined.rights.size() > 1 ? aligned_rows(call, joined.rights[1]) : first};
-  Tensor sums = take_contiguous(call, cut.sums_shape(), DType::f32);
-  if (call.arena.measuring()) return sums;
+  if (call.arena.measuring()) return;
 
   Gpu& gpu = gpu_of(call);
   const StripTiling& tiling = cut.tiling;
-  const auto map_of = [&](const Tensor& matrix, int sharers) {
+  const auto map_of = [&](const Tensor& matrix) {
     const auto rows = static_cast<int>(kStripBytes / kStripColumns / joined.element_bytes());
-    return gpu.map_panels(view_of(matrix), {1, joined.rows(), matrix.size(1)}, rows / sharers);
+    return gpu.map_panels(view_of(matrix), {1, joined.rows(), matrix.size(1)}, rows);
   };
-  const OuterArguments arguments{
-      .left_map = map_of(joined.left, 1),
-      .right_maps = {map_of(rights[0], tiling.blocks), map_of(rights[1], tiling.blocks)},
-      .left = bytes_of_matrix(joined.left),
-      .rights = {bytes_of_matrix(rights[0]), bytes_of_matrix(rights[1])},
-      .sums = view_of(sums),
-      .list = list,
-      .first_right_strips = joined.strips(0),
-      .left_tiles = cut.left_tiles,
-      .rows = static_cast<int>(joined.rows())};
+  OuterArguments arguments{.left_map = map_of(joined.left),
+                           .right_maps = {map_of(rights[0]), map_of(rights[1])},
+                           .left = bytes_of_matrix(joined.left),
+                           .rights = {bytes_of_matrix(rights[0]), bytes_of_matrix(rights[1])},
+                           .targets = {},
+                           .list = list,
+                           .target_count = static_cast<int>(targets.size()),
+                           .first_right_strips = joined.strips(0),
+                           .left_tiles = cut.left_tiles,
+                           .rows = static_cast<int>(joined.rows())};
+  std::ranges::copy(targets, arguments.targets);
   const DType dtype = joined.left.dtype();
   const bool has_list = list.words != nullptr;
   gpu.launch(gpu.kernel({kOuterFamily, static_cast<int>(dtype), tiling.left_strips,
-                         tiling.right_strips, tiling.blocks, has_list},
+                         tiling.right_strips, has_list},
                         [&] { return outer_source(dtype, tiling, has_list); }),
              {.blocks = int64_t{cut.left_tiles} * cut.right_tiles,
               .blocks_y = cut.parts,
               .threads = tiling.threads(),
               .shared_bytes = ring_bytes(tiling),
-              .cluster = tiling.blocks},
+              .starts_early = true},
              &arguments, call.stream);
-  return sums;
+}
+
+void multiply_into_results(Call& call, std::span<const Gemm> gemms, const Joined& joined,
+                           const Cut& cut, RowList list) {
+  std::vector<OuterTarget> targets;
+  for (const Gemm& gemm : gemms) {
+    targets.push_back(target_of(gemm.c, joined.top_of(gemm), joined.left_of(gemm), gemm.beta != 0));
+  }
+  multiply(call, joined, cut, list, targets);
+}
+
+void multiply_in_parts(Call& call, std::span<const Gemm> gemms, const Joined& joined,
+                       const Cut& cut, RowList list) {
+  const Tensor sums = take_contiguous(call, cut.sums_shape(), DType::f32);
+  multiply(call, joined, cut, list, std::array{target_of(sums)});
+  std::vector<PartSum> results;
+  for (const Gemm& gemm : gemms) {
+    const int64_t top = joined.top_of(gemm), left = joined.left_of(gemm);
+    results.push_back(
+        {sums.slice(1, top, top + gemm.c.size(0)).slice(2, left, left + gemm.c.size(1)), gemm.c,
+         gemm.beta});
+  }
+  sum_parts(call, results);
 }
 
 // Runs the products in one kernel, unless that cannot or would not win. Says whether it has.
@@ -164,24 +218,19 @@ bool try_together(Call& call, std::span<const Gemm> gemms, RowList list) {
   const GpuLimits& limits = gpu_of(call).limits();
   if (!limits.has_wgmma || is_exact_f32(call, gemms[0].a)) return false;
   const std::optional<Joined> joined = join(gemms);
-  // With every row, only sharing the left factor beats the library, and only in one wave.
+  if (!joined) return false;
+  // With 16 bits and every row, only sharing the left factor beats the library, and only in one
+  // wave.
   const bool has_list = list.words != nullptr;
-  if (!joined || (!has_list && joined->rights.size() == 1)) return false;
-  Cut best;
-  for (const auto& [tiling, rates] : kTilings) {
-    const Cut cut = cut_with(tiling, *joined, limits, rates.of(joined->left));
-    if (cut.price() < best.price() && (has_list || cut.waves == 1)) best = cut;
-  }
+  const bool is_library_good = !has_list && joined->element_bytes() == 2;
+  if (is_library_good && joined->rights.size() == 1) return false;
+  const Cut best = best_cut(*joined, limits, is_library_good ? 1 : INT64_MAX);
   if (best.clocks * (has_list ? kSupposedActiveShare : 1) >= library_clocks(call, gemms))
     return false;
 
   const Arena::Scope scope(call.arena);
-  const Tensor sums = multiply(call, *joined, best, list);
-  for (const Gemm& gemm : gemms) {
-    const int64_t top = joined->top_of(gemm), left = joined->left_of(gemm);
-    sum_parts(call, sums.slice(1, top, top + gemm.c.size(0)).slice(2, left, left + gemm.c.size(1)),
-              gemm.c, gemm.beta);
-  }
+  (best.fills_results ? multiply_into_results : multiply_in_parts)(call, gemms, *joined, best,
+                                                                   list);
   return true;
 }
 

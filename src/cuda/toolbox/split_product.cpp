@@ -95,7 +95,7 @@ void split_product(Call& call, const Gemm& gemm, Listed listed, RowList list) {
               .threads = kSplitThreads,
               .shared_bytes = kSplitSharedBytes},
              &arguments, call.stream);
-  if (parts > 1) sum_parts(call, sums, c, gemm.beta);
+  if (parts > 1) sum_parts(call, {sums, c, gemm.beta});
 }
 
 }  // namespace rondo::cuda

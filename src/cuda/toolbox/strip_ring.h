@@ -6,9 +6,9 @@
 
 namespace rondo::cuda {
 
-// A slot has a barrier that says it is filled, and one that says it is emptied.
+// A slot has barriers that say it is filled, transposed and emptied.
 constexpr int guarded_slot_bytes(const StripTiling& tiling) {
-  return tiling.slot_bytes() + 2 * kMbarrierBytes;
+  return tiling.slot_bytes() + 3 * kMbarrierBytes;
 }
 
 constexpr int slots_within(int bytes, const StripTiling& tiling) {

@@ -88,6 +88,58 @@ MapOperand operand_of(const Tensor& tensor) {
   return operand;
 }
 
+// Short kernels are mostly their launch, which can overlap the kernel ahead.
+Launch short_launch(const Gpu& gpu, int64_t blocks, int blocks_y = 1) {
+  return {.blocks = blocks,
+          .blocks_y = blocks_y,
+          .threads = kMapThreads,
+          .starts_early = gpu.limits().architecture >= 90};
+}
+
+// The columns that a thread sums.
+int width_of(const PartSum& sum) {
+  const bool has_vectors = sum.out.size(0) > 1 && sum.out.size(1) % 4 == 0 &&
+                           has_aligned_runs(sum.in, 4) && has_aligned_runs(sum.out, 4);
+  return has_vectors ? 4 : 1;
+}
+
+Gpu::KernelKey key_of(const PartSum& sum) {
+  return {kSumFamily, static_cast<int>(sum.in.dtype()), static_cast<int>(sum.out.dtype()),
+          width_of(sum)};
+}
+
+// Tied parameters add to the same gradient, and must take turns.
+bool can_join(std::span<const PartSum> sums, const PartSum& next) {
+  return sums.size() < kMostJoinedSums && key_of(sums[0]) == key_of(next) &&
+         std::ranges::none_of(sums, [&](const PartSum& sum) { return overlap(sum.out, next.out); });
+}
+
+void launch_sums(Call& call, std::span<const PartSum> sums) {
+  Gpu& gpu = gpu_of(call);
+  const int width = width_of(sums[0]);
+  SumArguments arguments;
+  int count = 0;
+  int64_t blocks = 0;
+  for (const auto& [in, out, kept] : sums) {
+    const int64_t enough =
+        in.stride(0) == 1 ? INT64_MAX : int64_t{512} * gpu.limits().multiprocessors;
+    const int64_t items = out.elements() / width;
+    int sharers = 1;
+    while (sharers < 32 && 8 * sharers <= in.size(0) && items * sharers < enough) sharers *= 2;
+    arguments.sums[count++] = {view_of(in),
+                               view_of(out),
+                               in.size(0),
+                               out.size(0),
+                               out.size(1),
+                               sharers,
+                               static_cast<float>(kept)};
+    blocks = std::max(blocks, ceil_div(items, kMapThreads / sharers));
+  }
+  gpu.launch(gpu.kernel(key_of(sums[0]),
+                        [&] { return sum_source(sums[0].in.dtype(), sums[0].out.dtype(), width); }),
+             short_launch(gpu, blocks, count), &arguments, call.stream);
+}
+
 }  // namespace
 
 bool has_aligned_rows(const Tensor& tensor) { return has_aligned_runs(tensor, 16); }
@@ -145,27 +197,17 @@ void map(Call& call, const Map& map) {
     blocks = ceil_div(arguments.items, kMapThreads);
   }
   Gpu& gpu = gpu_of(call);
-  gpu.launch(gpu.kernel(kernel.key(), [&] { return kernel.source(); }),
-             {.blocks = blocks, .threads = kMapThreads}, &arguments, call.stream);
+  gpu.launch(gpu.kernel(kernel.key(), [&] { return kernel.source(); }), short_launch(gpu, blocks),
+             &arguments, call.stream);
 }
 
-void sum_parts(Call& call, const Tensor& in, const Tensor& out, double kept) {
-  if (call.arena.measuring()) return;
-  Gpu& gpu = gpu_of(call);
-  SumArguments arguments{
-      view_of(in), view_of(out), in.size(0), out.size(0), out.size(1), 1, static_cast<float>(kept)};
-  const int64_t enough =
-      in.stride(0) == 1 ? INT64_MAX : int64_t{512} * gpu.limits().multiprocessors;
-  const bool has_vectors = out.size(0) > 1 && out.size(1) % 4 == 0 && has_aligned_runs(in, 4) &&
-                           has_aligned_runs(out, 4);
-  const int width = has_vectors ? 4 : 1;
-  const int64_t items = out.elements() / width;
-  int& sharers = arguments.sharers;
-  while (sharers < 32 && 8 * sharers <= in.size(0) && items * sharers < enough) sharers *= 2;
-  gpu.launch(gpu.kernel({kSumFamily, arguments.in.type, arguments.out.type, width},
-                        [&] { return sum_source(in.dtype(), out.dtype(), width); }),
-             {.blocks = ceil_div(items, kMapThreads / sharers), .threads = kMapThreads}, &arguments,
-             call.stream);
+void sum_parts(Call& call, std::span<const PartSum> sums) {
+  while (!call.arena.measuring() && !sums.empty()) {
+    size_t count = 1;
+    while (count < sums.size() && can_join(sums.first(count), sums[count])) ++count;
+    launch_sums(call, sums.first(count));
+    sums = sums.subspan(count);
+  }
 }
 
 void make_flags(Call& call, const FlagSources& sources, const Tensor& flags) {

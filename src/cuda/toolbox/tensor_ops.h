@@ -13,10 +13,18 @@ inline bool is_exact_f32(const Call& call, const Tensor& factor) {
   return factor.dtype() == DType::f32 && !uses_tf32(call);
 }
 
+// out [m, n] = kept * out + the sum of the parts of in [parts, m, n], in a fixed order.
+struct PartSum {
+  Tensor in;
+  Tensor out;
+  double kept = 0;
+};
+
 // In a copy, `a` may be smaller than `out` along any axis; the rest of `out` is then zeroed.
 void map(Call& call, const Map& map);
-// out [m, n] = kept * out + the sum of the parts of in [parts, m, n], in a fixed order.
-void sum_parts(Call& call, const Tensor& in, const Tensor& out, double kept);
+// Sums that follow each other share a launch where they can.
+void sum_parts(Call& call, std::span<const PartSum> sums);
+inline void sum_parts(Call& call, const PartSum& sum) { sum_parts(call, {&sum, 1}); }
 void make_flags(Call& call, const FlagSources& sources, const Tensor& flags);
 void upload(const Call& call, const void* host, void* device, int64_t bytes);
 

@@ -77,6 +77,10 @@ __forceinline__ void raise_to(unsigned* largest, unsigned value, bool wanted) {
 __forceinline__ void add_to(float* total, float value) {
   asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(total), "f"(value));
 }
+__forceinline__ void add_to(float* totals, float2 two, bool wanted) {
+  asm volatile(RONDO_IF(3) "red.relaxed.gpu.global.add.v2.f32 [%0], {%1,%2}; }" ::"l"(totals),
+               "f"(two.x), "f"(two.y), "r"(int{wanted}));
+}
 
 // Whether a launch comes back to some memory. What passes once is the first to leave L2.
 enum class Use { shared, once };
@@ -298,6 +302,26 @@ __forceinline__ void wgmma(float* sums, unsigned first_a, unsigned first_b) {
   // clang-format off
   RONDO_WGMMA(256, 128) RONDO_WGMMA(192, 96) RONDO_WGMMA(128, 64) RONDO_WGMMA(96, 48)
   RONDO_WGMMA(64, 32) RONDO_WGMMA(48, 24) RONDO_WGMMA(32, 16) RONDO_WGMMA(16, 8) {
+    static_assert(kColumns == 0);
+  }
+  // clang-format on
+}
+
+#define RONDO_WGMMA_OF_FRAGMENT(columns, count, a_names)                                     \
+  if constexpr (kColumns == (columns)) {                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns                                \
+                 "k8.f32.tf32.tf32 {" RONDO_NAMES##count "}, {%0," a_names "}, %1, 1, 1, 1;" \
+                 : "+r"(a.x), "+l"(b), RONDO_SUMS##count("+f")                               \
+                 : "r"(a.y), "r"(a.z), "r"(a.w));                                            \
+  } else
+
+// The same for TF32, where each warp has its 16 rows of `a` in registers, as `mma` takes them.
+template <int kColumns>
+__forceinline__ void wgmma_of_fragment(float* sums, uint4 a, unsigned first_b) {
+  unsigned long long b = kPanelLayout | first_b;
+  // clang-format off
+  RONDO_WGMMA_OF_FRAGMENT(256, 128, "%130,%131,%132") RONDO_WGMMA_OF_FRAGMENT(192, 96, "%98,%99,%100")
+  RONDO_WGMMA_OF_FRAGMENT(128, 64, "%66,%67,%68") {
     static_assert(kColumns == 0);
   }
   // clang-format on

@@ -1,10 +1,11 @@
-// A product of the listed rows of a long matrix and some weights, or a sum of such products. The
-// other rows are neither read nor written.
+// A product of a long matrix and some weights, or a sum of such products. Where a list leaves many
+// rows out, those are neither read nor written.
 //
-// Owns:      A block takes every `gridDim.x`th tile of the result: 128 listed rows by its right
-//            strips. Each of two warpgroups sums half of those rows.
-// Per step:  The last warpgroup gathers one panel of the rows into a slot of a ring, and the copy
-//            engine brings the weights. It runs ahead into the next tile. It needs sm_90a.
+// Owns:      A block takes every `gridDim.x`th tile of the result: 128 rows by its right strips.
+//            Each of two warpgroups sums half of those rows.
+// Per step:  The last warpgroup gathers one panel of the listed rows into a slot of a ring, or has
+//            the copy engine bring rows that follow each other. The copy engine also brings the
+//            weights. The loader runs ahead into the next tile. It needs sm_90a.
 // Progress:  No block waits for another.
 #pragma once
 
@@ -19,26 +20,25 @@ class ListedBlock {
 
   __forceinline__ explicit ListedBlock(const ListedArguments& arguments)
       : arguments_(arguments),
-        count_(arguments.list.count()),
+        count_(arguments.list.rows_to_multiply(arguments.rows)),
         panels_(ceil_div(arguments.lefts[0].row_bytes, kPanelBytes)),
         column_tiles_(ceil_div(arguments.out.row_bytes, kColumns * sizeof(Out))) {}
 
   __forceinline__ void load() const {
     unsigned turn = 0;
     for_each_tile([&](int first_row, int first_column) {
-      const GatheredRows<kRows> rows(arguments_.list, count_, first_row);
+      const GatheredRows<kRows> rows(arguments_.list, gathers() ? count_ : 0, first_row);
 #pragma unroll 1
       for (int term = 0; term < arguments_.terms; ++term) {
 #pragma unroll 1
         for (int panel = 0; panel < panels_; ++panel, ++turn) {
           Ring::wait_until_emptied(turn);
           if (threadIdx.x % kWarpgroupThreads == 0) {
-            expect_bytes(Ring::filled(turn), Ring::kRights * kStripBytes);
-            copy_box<1>(Ring::strip(turn, Ring::kLefts), arguments_.weights[term],
-                        panel * (kPanelBytes / sizeof(Element)), first_column, 0,
-                        Ring::filled(turn));
+            copy_boxes(turn, term, panel * (kPanelBytes / sizeof(Element)), first_row,
+                       first_column);
           }
-          rows.copy(Ring::strip(turn, 0), arguments_.lefts[term], panel * kPanelBytes);
+          if (gathers())
+            rows.copy(Ring::strip(turn, 0), arguments_.lefts[term], panel * kPanelBytes);
           arrive_after_copies(Ring::filled(turn));
         }
       }
@@ -54,7 +54,7 @@ class ListedBlock {
 #pragma unroll 1
       for (int done = 0; done < arguments_.terms * panels_; ++done, ++turn) {
         Ring::wait_until_filled(turn);
-        show_strip(Ring::strip(turn, warpgroup), warpgroup);
+        if (gathers()) show_strip(Ring::strip(turn, warpgroup), warpgroup);
         sums.add(Ring::strip(turn, warpgroup), Ring::strip(turn, Ring::kLefts));
         Ring::release(turn - 1, done > 0);
       }
@@ -78,12 +78,24 @@ class ListedBlock {
     int row[kWarpRows / kStoredAtOnce];
   };
 
+  __forceinline__ bool gathers() const { return count_ < arguments_.rows; }
+
   template <class Visit>
   __forceinline__ void for_each_tile(const Visit& visit) const {
 #pragma unroll 1
     for (unsigned tile = blockIdx.x; tile / column_tiles_ * kRows < count_; tile += gridDim.x) {
       visit(tile / column_tiles_ * kRows, tile % column_tiles_ * kColumns);
     }
+  }
+
+  __forceinline__ void copy_boxes(unsigned turn, int term, int depth, int first_row,
+                                  int first_column) const {
+    const unsigned filled = Ring::filled(turn);
+    expect_bytes(filled, gathers() ? Ring::kRights * kStripBytes : Ring::kSlotBytes);
+    copy_box<1>(Ring::strip(turn, Ring::kLefts), arguments_.weight_maps[term], depth, first_column,
+                0, filled);
+    if (gathers()) return;
+    copy_box<1>(Ring::strip(turn, 0), arguments_.left_maps[term], depth, first_row, 0, filled);
   }
 
   static __forceinline__ int stored_row(int i) {
@@ -95,7 +107,8 @@ class ListedBlock {
 #pragma unroll
     for (int i = 0; i < kWarpRows / kStoredAtOnce; ++i) {
       const int at = first_row + stored_row(i);
-      targets.row[i] = static_cast<int>(load_raw(arguments_.list.rows() + at, at < count_, ~0U));
+      targets.row[i] =
+          listed_row(arguments_.list, at, gathers() && at < count_, at < count_ ? at : -1);
     }
     return targets;
   }
@@ -106,8 +119,7 @@ class ListedBlock {
       uint4* const own = shared_pointer<uint4>(strip) + threadIdx.x % kWarpgroupThreads;
 #pragma unroll
       for (int i = 0; i < kStripBytes / kVectorBytes; i += kWarpgroupThreads) {
-        const uint4 v = own[i];
-        own[i] = {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
+        own[i] = round_to_tf32(own[i]);
       }
     }
     show_stores_to_wgmma();

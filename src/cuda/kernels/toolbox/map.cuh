@@ -9,6 +9,7 @@
 
 #include "base/philox.h"
 #include "cuda/kernels/arguments.h"
+#include "cuda/kernels/ptx.cuh"
 #include "cuda/kernels/scalars.cuh"
 
 namespace rondo::cuda {
@@ -154,6 +155,7 @@ __forceinline__ void map_runs(const MapArguments& arguments) {
   using Count = typename Config::Count;
   using T = typename Config::Compute;
   constexpr int kLast = Config::kRank - 1, kWidth = Config::kWidth;
+  wait_for_previous_kernel();
   const Count item = static_cast<Count>(blockIdx.x) * kMapThreads + threadIdx.x;
   if (item >= arguments.items) return;
   const long long size = arguments.sizes[kLast];
@@ -200,6 +202,7 @@ __forceinline__ void transpose_tiles(const MapArguments& arguments) {
   constexpr int kColumn = Config::kRank - 1, kRow = kColumn - 1, kTile = kTransposeTile;
   constexpr int kRowsAtOnce = kMapThreads / kTile;
   __shared__ A tile[kTile][kTile + (sizeof(A) < 4 ? 4 / sizeof(A) : 1)];
+  wait_for_previous_kernel();
   const long long rows = arguments.sizes[kRow], columns = arguments.sizes[kColumn];
   const auto across = static_cast<unsigned>((columns + kTile - 1) / kTile);
   const auto down = static_cast<unsigned>((rows + kTile - 1) / kTile);

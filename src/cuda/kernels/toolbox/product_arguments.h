@@ -12,9 +12,14 @@ struct RowList {
 
   constexpr int count() const { return words[0]; }
   constexpr const int* rows() const { return words + kRowsAt; }
-  // A sum over the rows takes up to 1.5 times as long for each one that it gathers (H200). The
-  // others are zeros in its left factor, so it may take them all instead.
-  constexpr bool shortens_sum(long long all_rows) const { return 3LL * count() < 2 * all_rows; }
+  // A gathered row takes longer than one that is read as it lies: up to 1.5 times in a sum over the
+  // rows, and 1.1 times in a product of each (H200). So a kernel may take all rows instead.
+  constexpr int rows_to_sum(int all) const { return count_below(67, all); }
+  constexpr int rows_to_multiply(int all) const { return count_below(90, all); }
+
+  constexpr int count_below(long long percent, int all) const {
+    return words != nullptr && 100LL * count() < percent * all ? count() : all;
+  }
 };
 
 constexpr int kListThreads = 256;
@@ -69,7 +74,6 @@ constexpr int kStripBytes = 8192;  // In a slot of the ring.
 struct StripTiling {
   int left_strips = 0;  // One for each warpgroup.
   int right_strips = 0;
-  int blocks = 1;  // In a cluster. They share their right strips.
   int slots = 0;
 
   constexpr int threads() const { return 128 * (left_strips + 1); }
@@ -77,15 +81,24 @@ struct StripTiling {
 };
 
 constexpr int kOuterRights = 2;
+constexpr int kOuterTargets = 4;
 
-// sums [part, m, n] = left [k, m]^T * [right 0 | right 1], where each right has whole strips.
+// Takes a rectangle of a product's sums, in pairs.
+struct OuterTarget {
+  View sums;  // [part, rows, columns]
+  int top = 0, left = 0, rows = 0, columns = 0;
+  bool adds = false;
+};
+
+// [part, m, n] = left [k, m]^T * [right 0 | right 1], where each right has whole strips.
 struct OuterArguments {
   TensorMap left_map;
   TensorMap right_maps[kOuterRights];
   MatrixBytes left;
   MatrixBytes rights[kOuterRights];
-  View sums;
+  OuterTarget targets[kOuterTargets];
   RowList list;
+  int target_count = 0;
   int first_right_strips = 0;
   int left_tiles = 0;
   int rows = 0;
@@ -96,13 +109,16 @@ constexpr int kListedLeftStrips = 2;
 // A warp turns a panel of its 16 rows of results in shared memory, so that it stores whole lines.
 constexpr int kListedTurningBytes = kListedLeftStrips * kStripBytes;
 
-// For each listed row, out [n] = the sum over the terms of left [k] * weights [n, k]^T.
+// For each row, or each listed one, out [n] = the sum over the terms of left [k] * weights [n,
+// k]^T.
 struct ListedArguments {
-  TensorMap weights[kListedTerms];
+  TensorMap weight_maps[kListedTerms];
+  TensorMap left_maps[kListedTerms];
   MatrixBytes lefts[kListedTerms];
   MatrixBytes out;
   RowList list;
   int terms = 0;
+  int rows = 0;
 };
 
 static_assert(

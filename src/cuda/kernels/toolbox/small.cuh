@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/kernels/arguments.h"
+#include "cuda/kernels/ptx.cuh"
 #include "cuda/kernels/scalars.cuh"
 
 namespace rondo::cuda {
@@ -21,33 +22,36 @@ __forceinline__ void sum_parts(const SumArguments& arguments) {
   using In = typename Config::In;
   using Out = typename Config::Out;
   constexpr int kWidth = Config::kWidth;
+  const Summation& task = arguments.sums[blockIdx.y];
+  wait_for_previous_kernel();
   __shared__ Vector<float, kWidth> shares[kMapThreads];
-  const int sharers = arguments.sharers, sums = kMapThreads / sharers;
-  const bool along_sum = arguments.in.step == 1;
+  const int sharers = task.sharers, sums = kMapThreads / sharers;
+  const bool along_sum = task.in.step == 1;
   const int share = along_sum ? threadIdx.x % sharers : threadIdx.x / sums;
   const long long item = (static_cast<long long>(blockIdx.x) * sums +
                           (along_sum ? threadIdx.x / sharers : threadIdx.x % sums)) *
                          kWidth;
-  const long long row = arguments.rows == 1 ? 0 : item / arguments.columns;
-  const long long column = item - row * arguments.columns;
-  const bool present = item < arguments.rows * arguments.columns;
-  const In* in = element_at<In>(arguments.in, 0, row, column);
+  const long long row = task.rows == 1 ? 0 : item / task.columns;
+  const long long column = item - row * task.columns;
+  const bool present = item < task.rows * task.columns;
+  const In* in = element_at<In>(task.in, 0, row, column);
+  auto* out = reinterpret_cast<Vector<Out, kWidth>*>(element_at<Out>(task.out, 0, row, column));
+  Vector<Out, kWidth> before{};
+  if (task.kept != 0 && share == 0 && present) before = *out;
   Vector<float, kWidth> sum{};
   const auto add = [&](const auto vector, float factor = 1) {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) sum.at[i] = fmaf(factor, load(vector.at + i), sum.at[i]);
   };
 #pragma unroll 8
-  for (long long i = share; i < (present ? arguments.count : 0); i += sharers) {
-    add(*reinterpret_cast<const Vector<In, kWidth>*>(in + i * arguments.in.step));
+  for (long long i = share; i < (present ? task.count : 0); i += sharers) {
+    add(*reinterpret_cast<const Vector<In, kWidth>*>(in + i * task.in.step));
   }
   shares[threadIdx.x] = sum;
   __syncthreads();
   if (share > 0 || !present) return;
   for (int i = 1; i < sharers; ++i) add(shares[threadIdx.x + i * (along_sum ? 1 : sums)]);
-  auto* out =
-      reinterpret_cast<Vector<Out, kWidth>*>(element_at<Out>(arguments.out, 0, row, column));
-  if (arguments.kept != 0) add(*out, arguments.kept);
+  add(before, task.kept);
   Vector<Out, kWidth> result;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) store(result.at + i, sum.at[i]);

@@ -307,7 +307,7 @@ __forceinline__ void split_tile(const SplitArguments& arguments) {
 template <class Config>
 __forceinline__ void split_gemm(const SplitArguments& arguments) {
   if constexpr (Config::kListed == Listed::depth) {
-    if (!arguments.list.shortens_sum(arguments.k))
+    if (arguments.list.rows_to_sum(arguments.k) == arguments.k)
       return split_tile<Config, Listed::none>(arguments);
   }
   split_tile<Config, Config::kListed>(arguments);

@@ -11,14 +11,14 @@ namespace rondo::cuda {
 template <class Config, int kReservedBytes = 0>
 struct StripRing {
   static constexpr int kLefts = Config::kTiling.left_strips, kRights = Config::kTiling.right_strips;
-  static constexpr int kBlocks = Config::kTiling.blocks;
   static constexpr unsigned kSlots = Config::kTiling.slots;
   static constexpr int kSlotBytes = Config::kTiling.slot_bytes();
 
-  static __forceinline__ void make_barriers(int loading_arrivals) {
+  static __forceinline__ void make_barriers(int loading_arrivals, int transposing_warps = 1) {
     if (threadIdx.x >= kSlots) return;
     make_barrier(filled(threadIdx.x), loading_arrivals);
-    make_barrier(emptied(threadIdx.x), 4 * kLefts * kBlocks);
+    make_barrier(emptied(threadIdx.x), 4 * kLefts);
+    make_barrier(transposed(threadIdx.x), transposing_warps);
   }
 
   static __forceinline__ unsigned strip(unsigned turn, int index) {
@@ -35,26 +35,43 @@ struct StripRing {
   static __forceinline__ void wait_until_emptied(unsigned turn) {
     wait_for_phase(emptied(turn), ~(turn / kSlots) & 1);
   }
+  static __forceinline__ void report_transposed(unsigned turn) {
+    arrive_in_group<1>(transposed(turn), true);
+  }
+  static __forceinline__ void wait_until_transposed(unsigned turn) {
+    wait_for_phase(transposed(turn), turn / kSlots & 1);
+  }
   static __forceinline__ void release(unsigned turn, bool wanted) {
-    arrive_in_group<kBlocks>(emptied(turn), wanted);
+    arrive_in_group<1>(emptied(turn), wanted);
   }
 
  private:
   static __forceinline__ unsigned emptied(unsigned turn) {
     return filled(turn) + kSlots * kMbarrierBytes;
   }
+  static __forceinline__ unsigned transposed(unsigned turn) {
+    return emptied(turn) + kSlots * kMbarrierBytes;
+  }
 };
 
-// One thread's share of `kRows` rows of a list, which a warpgroup copies a panel at a time. The
+__forceinline__ uint4 round_to_tf32(uint4 v) {
+  return {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
+}
+
+__forceinline__ int listed_row(RowList list, int at, bool is_listed, int otherwise) {
+  return static_cast<int>(load_raw(list.rows() + at, is_listed, otherwise));
+}
+
+// One thread's share of `kRows` rows of a list, which `kThreads` copy a panel at a time. The
 // copy engine would take too long over single rows.
-template <int kRows>
+template <int kRows, int kThreads = kWarpgroupThreads>
 class GatheredRows {
  public:
   __forceinline__ GatheredRows(RowList list, int count, int first) {
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       const int at = first + place(i);
-      rows_[i] = static_cast<int>(load_raw(list.rows() + at, at < count, ~0U));
+      rows_[i] = listed_row(list, at, at < count, -1);
     }
   }
 
@@ -71,10 +88,10 @@ class GatheredRows {
   }
 
  private:
-  static constexpr int kAtOnce = kWarpgroupThreads / kPanelVectors, kOwn = kRows / kAtOnce;
+  static constexpr int kAtOnce = kThreads / kPanelVectors, kOwn = kRows / kAtOnce;
 
   static __forceinline__ int place(int i) {
-    return threadIdx.x % kWarpgroupThreads / kPanelVectors + i * kAtOnce;
+    return threadIdx.x % kThreads / kPanelVectors + i * kAtOnce;
   }
 
   int rows_[kOwn];  // Negative past the list.
@@ -85,10 +102,9 @@ class GatheredRows {
 template <class Element, int kRights, bool kDepthDown>
 class StripSums {
  public:
-  static constexpr int kSlotsInFlight = 1;
-
   __forceinline__ StripSums() { hold_all(); }
 
+  // On return, only the slot before is no longer read.
   __forceinline__ void add(unsigned left, unsigned rights) {
     constexpr int kApart = kDepthDown ? kStripBytes : kVectorBytes;
     constexpr int kSliceVectors = (kDepthDown ? 16 * kPanelBytes : kMmaBytes) / kVectorBytes;
@@ -100,7 +116,19 @@ class StripSums {
           panel_descriptor(rights, kApart) + slice * kSliceVectors);
     }
     end_wgmma_group();
-    wait_for_wgmma<kSlotsInFlight>();
+    wait_for_wgmma<1>();
+  }
+
+  // The left strip is in registers. On return, neither those nor the slot are read any more.
+  __forceinline__ void add(const uint4 (&left)[kPanelSlices], unsigned rights) {
+    begin_wgmma_group();
+#pragma unroll
+    for (int slice = 0; slice < kPanelSlices; ++slice) {
+      wgmma_of_fragment<kRights * kStripColumns>(
+          sums_, left[slice], panel_descriptor(rights) + slice * (kMmaBytes / kVectorBytes));
+    }
+    end_wgmma_group();
+    wait_for_wgmma<0>();
   }
 
   __forceinline__ void finish() {
