@@ -1,4 +1,6 @@
 // What only a large batch reaches on a GPU: blocks with several tiles, and the outer products.
+#include <regex>
+
 #include "support/layer_support.h"
 
 namespace rondo::test {
@@ -50,6 +52,40 @@ TEST_F(ManyRows, BlocksKeepTheStatesOfSeveralTiles) {
     for (const Plan& plan : outcome.plans) kept += plan.description.ends_with("kept") ? 1 : 0;
   });
   EXPECT_GT(kept, 0);
+}
+
+// With one tile for each block and with several, and with widths that leave the last ones short.
+std::vector<Case> cases_that_split_the_depth() {
+  const Cell cells[] = {Cell::lstm, Cell::gru, Cell::rnn_tanh};
+  const Precision precisions[] = {Precision::f16, Precision::tf32, Precision::bf16};
+  std::vector<Case> tests;
+  for (int i = 0; i < 8; ++i) {
+    const bool has_several = i >= 4;
+    const Spec spec{.cell = cells[i % 3],
+                    .input = 8,
+                    .hidden = (has_several ? 485 : 741) + i,
+                    .direction = i % 4 == 1 ? Direction::concat : Direction::forward};
+    Case& test = tests.emplace_back(make_case(spec, kGpu, true, 5, has_several ? 900 : 70));
+    test.workload.precision = precisions[i / 2 % 3];
+    test.lengths = test.falling_lengths = test.resets = i % 3 == 1;
+    test.plan = {.tier = "tiled", .gpu = "h100"};
+    const std::regex wanted(i % 2 == 0 ? "blocks=2 .* split" : "blocks=4 .* split");
+    for (const Plan& plan : plans(check::workloads_of(test).back(), test.plan)) {
+      if (plan.pass != "backward") continue;
+      if (std::regex_search(plan.description, wanted)) break;
+      ++test.plan.rank;
+    }
+  }
+  return tests;
+}
+
+TEST_F(ManyRows, ClustersSplitTheDepthOfBackward) {
+  if (devices().at(1).target != "sm_90") GTEST_SKIP() << "only sm_90 splits the depth";
+  const std::vector<Case> tests = cases_that_split_the_depth();
+  check::check_cases(tests, 0, [&](size_t index, const check::Outcome& outcome) {
+    EXPECT_TRUE(passes(outcome)) << check::describe(tests[index]);
+    EXPECT_NE(outcome.plans.back().description.find("split"), std::string::npos);
+  });
 }
 
 // An LSTM's h lives in the operand alone, except while its sequence skips steps.

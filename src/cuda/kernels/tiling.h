@@ -67,6 +67,9 @@ struct TeamTiling {
   bool hurries = false;
   bool fetches_late = false;   // The int8 form has no registers for its states while it multiplies.
   bool holds_weights = false;  // A block keeps to the same units, whose weights it loads once.
+  // Backward multiplies deep rows by few units. So the blocks of a cluster may each take a part of
+  // the depth for the units of all, and then swap their sums. Otherwise they share the operand.
+  bool splits_depth = false;
   bool warpgroup_mma = false;  // `wgmma` and tensor copies, or else `mma.sync` and `cp.async`.
 };
 
@@ -94,6 +97,12 @@ constexpr bool is_projected(const Tiling& tiling) { return !tiling.backward && t
 constexpr bool keeps_units(const Tiling& tiling) {
   return tiling.team.holds_weights || tiling.backward || tiling.arithmetic == Arithmetic::int8;
 }
+
+constexpr int depth_parts(const Tiling& tiling) {
+  return tiling.team.splits_depth ? tiling.blocks : 1;
+}
+// The blocks that each copy of an operand reaches.
+constexpr int operand_sharers(const Tiling& tiling) { return tiling.blocks / depth_parts(tiling); }
 
 // Several blocks that do not talk to each other can run one step of a cell that has an exchange.
 constexpr bool runs_one_step(const cells::Declaration& cell, const Tiling& tiling) {

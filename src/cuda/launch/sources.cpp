@@ -26,12 +26,12 @@ std::string tiling_text(const Tiling& t) {
       "    .team = {{.units = {}, .slabs = {}, .warpgroups = {}, .teams = {}, .slots = {}, "
       ".slot_panels = {}, .band = {}, .runs_ahead = {}, .kept_tiles = {}, .kept_states = {}, "
       ".hurries = {}, "
-      ".fetches_late = {}, .holds_weights = {}, .warpgroup_mma = {}}}}}",
+      ".fetches_late = {}, .holds_weights = {}, .splits_depth = {}, .warpgroup_mma = {}}}}}",
       t.backward, Candidate{t}.tier(), kArithmetics[static_cast<int>(t.arithmetic)], t.blocks,
       t.warps, t.tile, t.input, t.input_slots, t.segments, t.light_tape, products, t.team.units,
       t.team.slabs, t.team.warpgroups, t.team.teams, t.team.slots, t.team.slot_panels, t.team.band,
       t.team.runs_ahead, t.team.kept_tiles, t.team.kept_states, t.team.hurries, t.team.fetches_late,
-      t.team.holds_weights, t.team.warpgroup_mma);
+      t.team.holds_weights, t.team.splits_depth, t.team.warpgroup_mma);
 }
 
 std::string strip_config(DType dtype, const StripTiling& tiling) {
@@ -106,9 +106,10 @@ KernelSource tiled_source(const Task& task, const Tiling& tiling, TiledKernel wh
   if (prepares) {
     const bool needs_rows = task.masked || tiling.arithmetic == Arithmetic::int8;
     const int columns = ceil_div(task.stage_width(0), tiling.team.units);
-    if (columns % tiling.blocks == 0) used.blocks = 1;
+    if (columns % tiling.blocks == 0 && !tiling.team.splits_depth) used.blocks = 1;
     used.team = {.units = tiling.team.units,
-                 .slabs = needs_rows ? tiling.team.slabs * tiling.team.warpgroups : 1};
+                 .slabs = needs_rows ? tiling.team.slabs * tiling.team.warpgroups : 1,
+                 .splits_depth = tiling.team.splits_depth};
     used.tile = used.warps = 1;
   }
   KernelSource source = cell_source(task, used, "TiledLaunch");

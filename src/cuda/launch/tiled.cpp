@@ -178,7 +178,7 @@ class TiledRun {
       const View& view = scratch.operands[i];
       scratch.maps[i] = setting_.gpu.map_panels(view.step < 0 ? reversed(view, steps) : view,
                                                 {steps, batch_, geometry_.operand[i].depth},
-                                                geometry_.rows / tiling_.blocks);
+                                                geometry_.rows / operand_sharers(tiling_));
     }
   }
 

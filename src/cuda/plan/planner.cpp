@@ -256,9 +256,10 @@ std::string Candidate::description() const {
   if (tiling.tier == Tier::stepwise) return "a product and a gate kernel for each step";
   if (tiling.tier == Tier::tiled) {
     const TeamTiling& team = tiling.team;
-    return fmt::format("tile={}x{} teams={}x{} blocks={} panels={}{}{}{}", tiling.tile, team.units,
-                       team.teams, team.warpgroups, tiling.blocks, team.slot_panels,
-                       team.holds_weights ? " held" : "", team.kept_tiles > 0 ? " kept" : "",
+    return fmt::format("tile={}x{} teams={}x{} blocks={} panels={}{}{}{}{}", tiling.tile,
+                       team.units, team.teams, team.warpgroups, tiling.blocks, team.slot_panels,
+                       team.splits_depth ? " split" : "", team.holds_weights ? " held" : "",
+                       team.kept_tiles > 0 ? " kept" : "",
                        is_projected(tiling) ? " projected" : "");
   }
   return fmt::format("blocks={} tile={} warps={} splits={}{}{}", tiling.blocks, tiling.tile,

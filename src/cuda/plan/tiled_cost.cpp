@@ -29,6 +29,11 @@ constexpr double kTapeFenceLatency = 520;
 // If it does hurry, the loads of a second team in backward delay the first.
 constexpr double kRivalLoadsLatency = 1300;
 constexpr double kCellStartClocks = 70;
+// A cluster that splits the depth swaps its sums. With several tiles each, its blocks also hold
+// each other up, by this much for each doubling of their number (H200).
+constexpr double kSwapLatency = 400;
+constexpr double kSwappedBytesPerClock = 32;
+constexpr double kSplitFactor = 1.08;
 constexpr double kCacheBytesPerClock = 42;  // From L2, for each multiprocessor.
 // Rows that end within a pair of sectors, or even within a vector, take more accesses.
 constexpr double kSplitSectorsFactor = 1.1;
@@ -100,7 +105,7 @@ OperandCost cost_of(const TiledOperand& operand, const Task& task, const GpuLimi
   const double landing = (operand.panels * g.operand_panel_bytes + weights) / kLandedBytesPerClock;
   return {overlapped({slices * per_slab * g.rows / kSlabRows, issuing}),
           overlapped({landing, slots * kCopyLatency / (team.slots - 1)}),
-          rows / tiling.blocks + weights};
+          rows / operand_sharers(tiling) + weights};
 }
 
 void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tiling, double layers,
@@ -133,7 +138,9 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
                                     : 1);
   const double cell =
       units * (kUnitClocks[pass] + (task.backward && task.light_tape ? kUnitClocks[0] / 2 : 0));
-  const double cell_alone = kCellStartClocks +
+  const double swap =
+      team.splits_depth ? kSwapLatency + g.team_inbox_bytes / kSwappedBytesPerClock : 0;
+  const double cell_alone = kCellStartClocks + swap +
                             (is_int8 && task.steps > 1 ? kMaximaClocks * g.column_tiles : 0) +
                             std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
 
@@ -176,7 +183,8 @@ void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tilin
   double sum = 0;
   for (const Bound& bound : bounds) sum += std::pow(bound.clocks, kOverlap);
   const bool starves = task.train && !team.hurries && team.slots * g.slot_bytes <= kShortRingBytes;
-  const double rounds = layers * (is_projected(tiling) ? kProjectedFactor : 1) *
+  const double coupled = team.hurries ? 1 : std::pow(kSplitFactor, std::log2(depth_parts(tiling)));
+  const double rounds = layers * coupled * (is_projected(tiling) ? kProjectedFactor : 1) *
                         (starves ? kShortRingFactor : 1) * (task.steps + (task.backward ? 0.7 : 0));
   for (const Bound& bound : bounds) {
     counts.*bound.term +=

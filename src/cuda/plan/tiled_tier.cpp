@@ -72,9 +72,12 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   const int padding = g.padded_units - g.width;
   if (gates * team.units > kWidestInstruction || g.rows > kMostRows) return false;
   if (team.units > kUnits[0] && 2 * padding >= g.padded_units) return false;
-  // A forward cluster may be filled up with tiles that have no units, if they are few.
-  const int empty_tiles = padding / team.units;
-  if (empty_tiles > (task.backward ? 0 : g.column_tiles / 16)) return false;
+  // A cluster may be filled up with a few tiles that have no units. They still do their part of a
+  // split depth.
+  const int most_empty = team.splits_depth ? g.column_tiles / 8
+                         : task.backward   ? 0
+                                           : g.column_tiles / 16;
+  if (padding / team.units > most_empty) return false;
   if (g.rows > kSlabRows && g.rows >= 2 * task.batch) return false;
   const int blocks = tiled_blocks(tiling, g, limits, task.chains, task.batch);
   if (blocks == 0) return false;
@@ -117,23 +120,29 @@ bool complete(Tiling& tiling, const Task& task, const GpuLimits& limits) {
   return team.slots >= (team.warpgroup_mma ? 3 : 2);
 }
 
+void try_rings(Tiling tiling, const Task& task, const GpuLimits& limits,
+               std::vector<Tiling>& found) {
+  for (const int slot_panels : {1, 2, 4}) {
+    tiling.team.slot_panels = slot_panels;
+    Tiling tried = tiling, keeping = tiling;
+    keeping.team.kept_states = task.steps > 1 ? carried_states(task) : 0;
+    if (complete(tried, task, limits)) found.push_back(tried);
+    if (keeping.team.kept_states > 0 && complete(keeping, task, limits)) found.push_back(keeping);
+  }
+}
+
 void try_loads(const Tiling& tiling, const Task& task, const GpuLimits& limits,
                std::vector<Tiling>& found) {
   for (const bool holds_weights : {true, false}) {
     for (const int blocks : {1, 2, 4}) {
+      if (blocks > 1 && !tiling.team.warpgroup_mma) break;
+      Tiling tried = tiling;
+      tried.team.holds_weights = holds_weights;
+      tried.blocks = blocks;
       // Sharing the operand's copies pays only where weights compete with them.
-      if (blocks > 1 && (holds_weights || !tiling.team.warpgroup_mma)) break;
-      for (const int slot_panels : {1, 2, 4}) {
-        Tiling tried = tiling;
-        tried.team.holds_weights = holds_weights;
-        tried.team.slot_panels = slot_panels;
-        tried.blocks = blocks;
-        Tiling keeping = tried;
-        keeping.team.kept_states = task.steps > 1 ? carried_states(task) : 0;
-        if (complete(tried, task, limits)) found.push_back(tried);
-        if (keeping.team.kept_states > 0 && complete(keeping, task, limits))
-          found.push_back(keeping);
-      }
+      if (blocks == 1 || !holds_weights) try_rings(tried, task, limits, found);
+      tried.team.splits_depth = true;
+      if (blocks > 1 && task.backward && !task.light_tape) try_rings(tried, task, limits, found);
     }
   }
 }

@@ -62,6 +62,8 @@ class BackwardTile : CellValues<K> {
     if (is_first) {
       take_given_states();
       fetch_first();
+    } else if constexpr (K::kDepthParts > 1) {
+      product.swap_parts(sums_);
     }
     if constexpr (K::kParks) park_or_fetch();
     if (!has_step()) {
@@ -100,7 +102,7 @@ class BackwardTile : CellValues<K> {
   static constexpr cells::Declaration kCell = K::kCell;
   static constexpr int kRows = K::kThreadRows;
   static constexpr int kOutputs = K::kMoreOutputs ? kCell.outputs.size : 1;
-  static constexpr int kBank = K::kGeometry.banks - 1;  // Of the first state's gradient.
+  static constexpr int kBank = K::kGeometry.gate_banks;  // Of the first state's gradient.
   static constexpr int kAhead = K::kTeam.runs_ahead;
 
   using States = RawRun<K, float>[K::kStates];
@@ -133,7 +135,9 @@ class BackwardTile : CellValues<K> {
         });
       }
 #pragma unroll
-      for (int i = 0; i < K::kRuns * kRun; ++i) sums_.at(kBank, row, i / kRun, i % kRun) = 0;
+      for (int i = 0; i < K::kDepthParts * K::kRuns * kRun; ++i) {
+        sums_.at(kBank + i / kRun / K::kRuns, row, i / kRun % K::kRuns, i % kRun) = 0;
+      }
     }
   }
 

@@ -122,7 +122,7 @@ class CellValues {
   }
 
   __forceinline__ void start_from_biases(Sums<K>& sums) const {
-    for_each_index<K::kGeometry.banks - (K::kBackward ? 1 : 0)>([&]<int kBank>() {
+    for_each_index<K::kGeometry.gate_banks>([&]<int kBank>() {
 #pragma unroll
       for (int run = 0; run < K::kRuns; ++run) start_from_bias<kBank>(sums, run);
     });

@@ -20,8 +20,8 @@ constexpr int kWarpgroupThreads = 128;
 constexpr int kMbarrierBytes = 8;
 constexpr int kMaxSlots = 12;
 constexpr int kMaxTeams = 4;
-// Two for each slot, three for each team, one for held weights, and two words of news.
-constexpr int kMbarriers = 2 * kMaxSlots + 3 * kMaxTeams + 2;
+// Two for each slot, five for each team, one for held weights, and two words of news.
+constexpr int kMbarriers = 2 * kMaxSlots + 5 * kMaxTeams + 2;
 // In words. Each counter of finished tiles has a cache line of its own, since many blocks poll it.
 constexpr int kCounterPitch = 32;
 
@@ -86,7 +86,7 @@ constexpr bool multiplies_tape(const RowLayout& row, Arithmetic arithmetic, bool
 
 struct TiledOperand {
   int depth = 0;
-  int panels = 0;
+  int panels = 0;              // That one block multiplies.
   int slots = 0;               // That one tile fills.
   int gates = 0;               // A panel of its weights has this many rows for each unit.
   int first_gate = 0;          // In the matrix.
@@ -111,8 +111,10 @@ struct TiledGeometry {
   int runs = 0;  // That it has in each of its rows.
 
   // A bank is one sum for each unit and sequence of the tile. The shared gates' come first, and
-  // that of the first state's gradient comes last.
+  // that of the first state's gradient follows the gates'. Those for the cluster's other blocks
+  // come last.
   int shared_banks = 0;
+  int gate_banks = 0;
   int banks = 0;
   int sums = 0;  // For a thread.
   TiledOperand operand[kTiledOperands] = {};
@@ -120,11 +122,13 @@ struct TiledGeometry {
   int constants = 0;     // The cell's, and then any scales of the weights.
   int weight_bytes = 0;  // Of a column tile.
 
-  // Shared memory holds the ring, then any held weights, kept states, ranges and constants, and the
-  // barriers.
+  // Shared memory holds the ring, then any held weights, inboxes, kept states, ranges and
+  // constants, and the barriers.
   int operand_panel_bytes = 0;
   int slot_bytes = 0;
   int held_at = 0;
+  int team_inbox_bytes = 0;
+  int inboxes_at = 0;
   int kept_tile_bytes = 0;
   int kept_at = 0;
   int range_bytes = 0;  // For each slot.
@@ -164,23 +168,26 @@ constexpr void lay_out_operands(TiledGeometry& g, const cells::CellShape& shape,
                                 .shared_gates = g.shared_banks,
                                 .own_bank = cell.projected_gates()};
   }
+  g.gate_banks = g.banks;
+  const int parts = depth_parts(tiling);
   if (tiling.backward) {
     const RowLayout row = gpu_row_layout(shape, element_bytes, tiling.light_tape);
     int index = kGradientOperand;
     for_each_gradient_run(stage, [&](int first, int count) {
       g.operand[index++] = {.depth = count * g.width,
-                            .gates = 1,
+                            .gates = parts,
                             .first_gate = stage.first_gate + first,
                             .own_bank = g.banks,
                             .column = row.gradient[stage.received[first]]};
     });
-    ++g.banks;
+    g.banks += parts;
   }
   g.slot_slices = tiling.team.slot_panels * kPanelSlices;
   g.constants = cell.constants.size;
   for (TiledOperand& operand : g.operand) {
-    operand.panels = ceil_div(operand.depth * element_bytes, kPanelBytes);
-    operand.slices = ceil_div(operand.depth * element_bytes, kMmaBytes);
+    operand.panels = ceil_div(operand.depth * element_bytes, parts * kPanelBytes);
+    operand.slices =
+        smaller(ceil_div(operand.depth * element_bytes, kMmaBytes), operand.panels * kPanelSlices);
     operand.first_scales = g.constants;
     if (tiling.arithmetic == Arithmetic::int8) g.constants += operand.gates;
     operand.weight_panel_bytes = operand.gates * tiling.team.units * kPanelBytes;
@@ -213,7 +220,9 @@ constexpr TiledGeometry tiled_geometry(const cells::CellShape& shape, const Tili
   g.slot_bytes = team.slot_panels * (g.operand_panel_bytes + (team.holds_weights ? 0 : streamed));
   g.held_at = team.slots * g.slot_bytes;
   g.kept_tile_bytes = team.kept_states * g.rows * team.units * 4;
-  g.kept_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
+  g.team_inbox_bytes = (depth_parts(tiling) - 1) * g.rows * team.units * 4;
+  g.inboxes_at = g.held_at + (team.holds_weights ? g.weight_bytes : 0);
+  g.kept_at = g.inboxes_at + team.teams * g.team_inbox_bytes;
   g.ranges_at = g.kept_at + team.kept_tiles * g.kept_tile_bytes;
   // A warp copies 32 vectors at a time.
   if (has_ranges(tiling.arithmetic)) g.range_bytes = round_up(4 * g.rows, 32 * kVectorBytes);

@@ -98,10 +98,10 @@ class Loader {
   template <int kIndex>
   __forceinline__ void warm_next(const Tile<K>& tile) const {
     constexpr int kPanels = K::kGeometry.operand[kIndex].panels;
-    constexpr int kGroups = K::kGeometry.column_tiles / K::kBlocks;
+    constexpr int kGroups = K::kGeometry.column_tiles / K::kSharers;
     if (tile.round() + 1 == sizes_.steps || !is_elected()) return;
     const int step = mapped_step(segment(tile).operands[kIndex], tile.round() + 1);
-    for (int panel = tile.column_tile() / K::kBlocks; panel < kPanels; panel += kGroups) {
+    for (int panel = tile.column_tile() / K::kSharers; panel < kPanels; panel += kGroups) {
       prefetch_box(segment(tile).maps[kIndex], panel * kPanelValues,
                    tile.row_tile() * kRows + share(), step);
     }
@@ -162,7 +162,7 @@ class Loader {
   }
 
   // Each block of a cluster fetches a share of the rows for all. This is its first row.
-  static __forceinline__ int share() { return blockIdx.x % K::kBlocks * (kRows / K::kBlocks); }
+  static __forceinline__ int share() { return blockIdx.x % K::kSharers * (kRows / K::kSharers); }
 
   // What lies past the batch or the depth arrives as zeros.
   template <int kIndex>
@@ -171,9 +171,11 @@ class Loader {
     const View& view = segment(tile).operands[kIndex];
     const int first_row = tile.row_tile() * kRows;
     if constexpr (kHasEngine) {
-      copy_box<K::kBlocks>(to + share() * kPanelBytes, segment(tile).maps[kIndex],
-                           panel * kPanelValues, first_row + share(), mapped_step(view, step),
-                           ring_.filled());
+      constexpr int kPanels = K::kGeometry.operand[kIndex].panels;
+      panel += blockIdx.x % K::kDepthParts * kPanels;
+      copy_box<K::kSharers>(to + share() * kPanelBytes, segment(tile).maps[kIndex],
+                            panel * kPanelValues, first_row + share(), mapped_step(view, step),
+                            ring_.filled());
     } else {
       constexpr int kDepthBytes = K::kGeometry.operand[kIndex].depth * kElementBytes;
       constexpr int kRowsAtOnce = 32 / kPanelVectors;

@@ -30,15 +30,18 @@ __forceinline__ void pack_weights(const View& matrix, char* packed, float scale 
                            matrix.sequence * sizeof(Element) % kVectorBytes == 0 &&
                            reinterpret_cast<unsigned long long>(matrix.data) % kVectorBytes == 0;
   for_each_item(kTiles * kOperand.panels * kPerPanel, [&](long long item) {
-    // Neighbouring threads read neighbouring weights.
+    // Neighbouring threads read neighbouring weights, and write whole sectors.
     const int within = item % kPerPanel;
-    const int row = kTransposed ? within % kRows : within / kPanelVectors;
-    const int vector = kTransposed ? within / kRows : within % kPanelVectors;
+    const int row = kTransposed ? within / 2 % kRows : within / kPanelVectors;
+    const int vector = kTransposed ? within / 2 / kRows * 2 + within % 2 : within % kPanelVectors;
     const int panel = static_cast<int>(item / kPerPanel) % kOperand.panels;
     const int tile = static_cast<int>(item / kPerPanel) / kOperand.panels;
-    const int unit = tile * kUnits + unit_of_column(row % kUnits, K::kRun);
-    const int first_row = (kOperand.first_gate + row / kUnits) * K::kWidth;
-    const int depth = (panel * kPanelVectors + vector) * kValues;
+    // Where a cluster splits the depth, a tile's banks are its own units and then its neighbours'.
+    const int part = tile % K::kDepthParts, bank = row / kUnits;
+    const int owner = tile - part + (part + bank) % K::kDepthParts;
+    const int unit = owner * kUnits + unit_of_column(row % kUnits, K::kRun);
+    const int first_row = (kOperand.first_gate + (kTransposed ? 0 : bank)) * K::kWidth;
+    const int depth = ((part * kOperand.panels + panel) * kPanelVectors + vector) * kValues;
     const auto weight = [&](int at) {
       return kTransposed ? element_at<Element>(matrix, 0, first_row + at, unit)
                          : element_at<Element>(matrix, 0, first_row + unit, at);

@@ -23,7 +23,7 @@ struct Sums {
     for (int i = 0; i < kSlabs * kPerSlab; ++i) hold(slab[i / kPerSlab][i % kPerSlab]);
   }
   __forceinline__ void spoil() {
-    constexpr int kBank = K::kBackward ? K::kGeometry.banks - 1 : 0;
+    constexpr int kBank = K::kBackward ? K::kGeometry.gate_banks : 0;
 #pragma unroll
     for (int row = 0; row < K::kThreadRows; ++row) at(kBank, row, 0, 0) = __uint_as_float(~0U);
   }
@@ -109,6 +109,45 @@ class Product {
     }
     // Sums from operands that never arrived must not pass for results.
     if (load_word(Ring<K>::gave_up()) != 0) sums.spoil();
+  }
+
+  // Gives the cluster's other blocks their banks, and adds what they give to this one's. A thread
+  // swaps with those that have its number, since they have the same sequences and units.
+  __forceinline__ void swap_parts(Sums<K>& sums) {
+    constexpr int kOwn = K::kGeometry.gate_banks, kVectors = kSlabs * Sums<K>::kPerBank / 4;
+    constexpr int kInboxesAt = K::kGeometry.inboxes_at, kBytes = K::kGeometry.team_inbox_bytes;
+    constexpr int kWarps = K::kGeometry.team_warps, kPitch = 32 * kWarps * kVectorBytes;
+    const unsigned inbox = panel_address(kInboxesAt + team_ * kBytes +
+                                         (team_warp_ * 32 + threadIdx.x % 32) * kVectorBytes);
+    const unsigned filled = Ring<K>::inbox_filled(team_);
+    const auto four_sums = [&](int part, int i) {
+      return sums.slab[i % kSlabs] + (kOwn + part) * Sums<K>::kPerBank + i / kSlabs * 4;
+    };
+    if (threadIdx.x % 32 == 0) expect_bytes(filled, kBytes / kWarps);
+    wait_for_phase(Ring<K>::inboxes_emptied(team_), swap_parity_ ^ 1);
+#pragma unroll
+    for (int part = 1; part < K::kDepthParts; ++part) {
+      const int owner = (blockIdx.x + part) % K::kDepthParts;
+      const unsigned to = address_in_block(inbox + (part - 1) * kVectors * kPitch, owner);
+#pragma unroll
+      for (int i = 0; i < kVectors; ++i) {
+        const float* four = four_sums(part, i);
+        push(to + i * kPitch,
+             uint4{__float_as_uint(four[0]), __float_as_uint(four[1]), __float_as_uint(four[2]),
+                   __float_as_uint(four[3])},
+             address_in_block(filled, owner));
+      }
+    }
+    wait_for_phase(filled, swap_parity_);
+    swap_parity_ ^= 1;
+#pragma unroll
+    for (int i = 0; i < (K::kDepthParts - 1) * kVectors; ++i) {
+      const float4 given = *shared_pointer<float4>(inbox + i * kPitch);
+      float* const four = four_sums(0, i % kVectors);
+      four[0] += given.x, four[1] += given.y, four[2] += given.z, four[3] += given.w;
+    }
+    __syncwarp();
+    arrive_in_group<K::kBlocks>(Ring<K>::inboxes_emptied(team_), true);
   }
 
  private:
@@ -219,13 +258,14 @@ class Product {
   }
 
   static __forceinline__ void release(unsigned emptied) {
-    arrive_in_group<K::kBlocks>(emptied, emptied != 0);
+    arrive_in_group<K::kSharers>(emptied, emptied != 0);
   }
 
   Ring<K> ring_;
   int team_;
   int team_warp_;
   int turn_parity_;
+  int swap_parity_ = 0;
   unsigned in_use_ = 0;  // The barrier of the slot that queued instructions still read, or 0.
 };
 

@@ -17,12 +17,16 @@ class Ring {
     if (index < kSlots) {
       make_barrier(barrier(index), kLoaders);
       // An operand's panel lands in every block of the cluster, so all must be done with the slot.
-      make_barrier(barrier(kMaxSlots + index), kWarps * K::kBlocks);
+      make_barrier(barrier(kMaxSlots + index), kWarps * K::kSharers);
     }
     if (index < kMaxTeams) {
       make_barrier(turn(index), kWarps);
       make_barrier(stored(index), kWarps);
       make_barrier(noticed(index), 1);
+      if constexpr (K::kDepthParts > 1) {
+        make_barrier(inbox_filled(index), kWarps);
+        make_barrier(inboxes_emptied(index), kWarps * K::kBlocks);
+      }
     }
     if (index == 0) {
       make_barrier(weights_landed(), kLoaders);
@@ -35,7 +39,9 @@ class Ring {
   // A team has stored a tile's results, and its announcer has seen that.
   static __forceinline__ unsigned stored(int team) { return turn(kMaxTeams + team); }
   static __forceinline__ unsigned noticed(int team) { return turn(2 * kMaxTeams + team); }
-  static __forceinline__ unsigned weights_landed() { return turn(3 * kMaxTeams); }
+  static __forceinline__ unsigned inbox_filled(int team) { return turn(3 * kMaxTeams + team); }
+  static __forceinline__ unsigned inboxes_emptied(int team) { return turn(4 * kMaxTeams + team); }
+  static __forceinline__ unsigned weights_landed() { return turn(5 * kMaxTeams); }
   // The watcher's words: whether it has stopped waiting for other blocks, and how many of this
   // block's tiles have all that they need from them.
   static __forceinline__ unsigned gave_up() { return weights_landed() + kMbarrierBytes; }

@@ -24,6 +24,8 @@ struct TiledTraits : CellTraits<Config> {
   static constexpr bool kKeepsUnits = keeps_units(Config::kTiling);
   static constexpr bool kFolded = Config::kTiling.input > 0;
   static constexpr int kBlocks = Config::kTiling.blocks;
+  static constexpr int kDepthParts = depth_parts(Config::kTiling);
+  static constexpr int kSharers = operand_sharers(Config::kTiling);
   static constexpr int kWidth = kGeometry.width;
   static constexpr int kRun = kGeometry.run;
   static constexpr int kRuns = kGeometry.runs;
