@@ -26,14 +26,18 @@ constexpr double kBackwardSlotFactor = 2.2;
 constexpr double kExchangeLatency = 3700;
 // Unless the block hurries, its fence also waits for a tape.
 constexpr double kTapeFenceLatency = 520;
-// If it does hurry, the loads of a second team in backward delay the first.
+// In training, a step also waits for the tape of each other team, and a team that has no tile only
+// takes registers (H200).
+constexpr double kRivalTapeLatency = 1000;
+constexpr double kIdleTeamLatency = 100;
+// If a block does hurry, the loads of a second team in backward delay the first.
 constexpr double kRivalLoadsLatency = 1300;
 constexpr double kCellStartClocks = 70;
-// A cluster that splits the depth swaps its sums. With several tiles each, its blocks also hold
-// each other up, by this much for each doubling of their number (H200).
+// A cluster that splits the depth swaps its sums. Its blocks also hold each other's work up, by
+// this much for each doubling of their number (H200).
 constexpr double kSwapLatency = 400;
 constexpr double kSwappedBytesPerClock = 32;
-constexpr double kSplitFactor = 1.08;
+constexpr double kSplitDepthFactor = 1.07;
 constexpr double kCacheBytesPerClock = 42;  // From L2, for each multiprocessor.
 // Rows that end within a pair of sectors, or even within a vector, take more accesses.
 constexpr double kSplitSectorsFactor = 1.1;
@@ -63,6 +67,7 @@ constexpr double kScalingFactor = 2;
 constexpr double kHandOverClocks = 590;
 constexpr double kScaledInputFactor = 2;
 constexpr double kUnscalingFactor = 2.5;
+constexpr double kScaledTrainingFactor = 0.92;  // The tape's stores hide some of that (H200).
 constexpr double kStreamedFactor = 0.75;  // Memory serves the weights' long runs faster than rows.
 // A projected input hides no part of the exchange, as a folded one does.
 constexpr double kProjectedFactor = 1.2;
@@ -108,106 +113,163 @@ OperandCost cost_of(const TiledOperand& operand, const Task& task, const GpuLimi
           rows / operand_sharers(tiling) + weights};
 }
 
-void count_layers(const Task& task, const GpuLimits& limits, const Tiling& tiling, double layers,
-                  Counts& counts) {
-  const TeamTiling& team = tiling.team;
-  const TiledGeometry g = tiled_geometry(task.shape(), tiling);
-  OperandCost all;
-  double operands = 0;
-  for (const TiledOperand& operand : g.operand) {
-    const OperandCost cost = cost_of(operand, task, limits, tiling, g);
-    all = {all.product + cost.product, all.load + cost.load,
-           all.fetched_bytes + cost.fetched_bytes};
-    operands += cost.time();
+// The model of one tiling for one width of input. Times are clocks for one tile, or for one round.
+class RoundCost {
+ public:
+  RoundCost(const Task& task, const GpuLimits& limits, const Tiling& tiling)
+      : task_(task),
+        limits_(limits),
+        tiling_(tiling),
+        team_(tiling.team),
+        g_(tiled_geometry(task.shape(), tiling)),
+        is_int8_(tiling.arithmetic == Arithmetic::int8),
+        is_scaled_(tiling.arithmetic == Arithmetic::scaled),
+        pass_(task.backward ? 2
+              : task.train  ? 1
+                            : 0),
+        tiles_(1. * ceil_div(task.batch, g_.rows) * task.chains * g_.column_tiles),
+        share_(tiles_ / tiled_blocks(tiling, g_, limits, task.chains, task.batch)),
+        turns_(share_ + (std::ceil(share_) - share_) *
+                            (task.steps > 1 && team_.kept_tiles == 0 ? kUnevenShare : 1)),
+        multiply_(kTurnClocks + (is_int8_     ? kKeepingClocks
+                                 : is_scaled_ ? kHandOverClocks
+                                              : 0)) {
+    for (const TiledOperand& operand : g_.operand) {
+      const OperandCost cost = cost_of(operand, task, limits, tiling, g_);
+      all_ = {all_.product + cost.product, all_.load + cost.load,
+              all_.fetched_bytes + cost.fetched_bytes};
+      multiply_ += cost.time();
+    }
   }
-  const bool is_int8 = tiling.arithmetic == Arithmetic::int8;
-  const bool is_scaled = tiling.arithmetic == Arithmetic::scaled;
-  const double multiply = kTurnClocks +
-                          (is_int8     ? kKeepingClocks
-                           : is_scaled ? kHandOverClocks
-                                       : 0) +
-                          operands;
-  const int pass = task.backward ? 2 : task.train ? 1 : 0;
-  const bool is_narrow = g.run * task.element_bytes() < kVectorBytes;
-  const double late_runs = task.backward ? 1 - team.runs_ahead / (2. * team.slabs * g.runs) : 0;
-  const double units = g.rows * team.units * std::pow(kLateRunFactor, late_runs) *
-                       (is_narrow && pass > 0 ? kNarrowRunFactor : 1) *
-                       (task.backward && task.element_bytes() == 4 ? kWideBackwardFactor : 1) *
-                       (is_int8     ? kScalingFactor
-                        : is_scaled ? kUnscalingFactor
-                                    : 1);
-  const double cell =
-      units * (kUnitClocks[pass] + (task.backward && task.light_tape ? kUnitClocks[0] / 2 : 0));
-  const double swap =
-      team.splits_depth ? kSwapLatency + g.team_inbox_bytes / kSwappedBytesPerClock : 0;
-  const double cell_alone = kCellStartClocks + swap +
-                            (is_int8 && task.steps > 1 ? kMaximaClocks * g.column_tiles : 0) +
-                            std::max(cell, units / team.warpgroups * kLoneUnitClocks[pass]);
 
-  const double tiles = 1. * ceil_div(task.batch, g.rows) * task.chains * g.column_tiles;
-  const double share = tiles / tiled_blocks(tiling, g, limits, task.chains, task.batch);
-  const double turns = share + (std::ceil(share) - share) *
-                                   (task.steps > 1 && team.kept_tiles == 0 ? kUnevenShare : 1);
-  const double awaited = task.backward || team.teams < share
-                             ? multiply
-                             : cost_of(g.operand[kStateOperand], task, limits, tiling, g).time();
-  const double rivals = std::min<double>(turns, team.teams) - 1;
-  const double fence = !team.hurries                 ? (task.train ? kTapeFenceLatency : 0)
-                       : task.backward && rivals > 0 ? kRivalLoadsLatency
-                                                     : 0;
-  const double chain = (task.steps > 1 ? kExchangeLatency + fence : 0) + kAwaitedShare * awaited +
-                       cell_alone * (1 + kRivalShare * rivals);
+  void count_layers(double layers, Counts& counts) const {
+    const double coupled = std::pow(kSplitDepthFactor, std::log2(depth_parts(tiling_)));
+    const std::initializer_list<Bound> bounds{
+        {all_.load > all_.product ? &Counts::tiled_loads : &Counts::tiled_products,
+         coupled * turns_ * multiply_},
+        {&Counts::tiled_cells, turns_ * std::max(cell(), (multiply_ + cell_alone()) / team_.teams)},
+        {&Counts::tiled_waits, chain()},
+        {&Counts::tiled_cache,
+         coupled * cache_bytes() / (kCacheBytesPerClock * limits_.multiprocessors)},
+        {&Counts::tiled_memory, coupled * memory_clocks(limits_, memory_bytes())}};
+    double sum = 0;
+    for (const Bound& bound : bounds) sum += std::pow(bound.clocks, kOverlap);
+    const double rounds = layers * (task_.steps + (task_.backward ? 0.7 : 0));
+    const double clocks = rounds * slowdown() * std::pow(sum, 1 / kOverlap);
+    for (const Bound& bound : bounds)
+      counts.*bound.term += clocks * std::pow(bound.clocks, kOverlap) / sum;
+    counts.tiled_launches += layers * (is_scaled_ ? 1.4 : 1);
+    counts.tiled_set_up += layers * memory_clocks(limits_, set_up_bytes());
+  }
 
-  const double sequences = 1. * task.batch * task.chains;
-  const double streamed =
-      sequences * g.width * unit_accesses(task, tiling.input > 0) * task.element_bytes();
-  const double through_l2 =
-      tiles * all.fetched_bytes * (is_int8 && !team.holds_weights ? kLockstepFactor : 1) +
-      streamed * (is_narrow ? kNarrowRunFactor : 1) +
-      sequences * g.width * (team.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task));
+ private:
+  bool has_narrow_runs() const { return g_.run * task_.element_bytes() < kVectorBytes; }
+
+  // A tile's units of all its sequences, weighted by how hard they are to run.
+  double cell_work() const {
+    const double late_runs =
+        task_.backward ? 1 - team_.runs_ahead / (2. * team_.slabs * g_.runs) : 0;
+    return g_.rows * team_.units * std::pow(kLateRunFactor, late_runs) *
+           (has_narrow_runs() && task_.train ? kNarrowRunFactor : 1) *
+           (task_.backward && task_.element_bytes() == 4 ? kWideBackwardFactor : 1) *
+           (is_int8_     ? kScalingFactor
+            : is_scaled_ ? kUnscalingFactor
+                         : 1);
+  }
+  double cell() const {
+    const bool recomputes = task_.backward && task_.light_tape;
+    return cell_work() * (kUnitClocks[pass_] + (recomputes ? kUnitClocks[0] / 2 : 0));
+  }
+  double cell_alone() const {
+    const double swap =
+        team_.splits_depth ? kSwapLatency + g_.team_inbox_bytes / kSwappedBytesPerClock : 0;
+    const double maxima = is_int8_ && task_.steps > 1 ? kMaximaClocks * g_.column_tiles : 0;
+    return kCellStartClocks + swap + maxima +
+           std::max(cell(), cell_work() / team_.warpgroups * kLoneUnitClocks[pass_]);
+  }
+
+  // The way from one step of a tile to the next.
+  double chain() const {
+    const double awaited =
+        task_.backward || team_.teams < share_
+            ? multiply_
+            : cost_of(g_.operand[kStateOperand], task_, limits_, tiling_, g_).time();
+    const double rivals = std::min<double>(turns_, team_.teams) - 1;
+    const double fence = !team_.hurries                 ? (task_.train ? kTapeFenceLatency : 0)
+                         : task_.backward && rivals > 0 ? kRivalLoadsLatency
+                                                        : 0;
+    const double idle_teams = std::max(0., team_.teams - std::ceil(share_));
+    const double taping = task_.train && !task_.backward
+                              ? kRivalTapeLatency * rivals + kIdleTeamLatency * idle_teams
+                              : 0;
+    return (task_.steps > 1 ? kExchangeLatency + fence : 0) + kAwaitedShare * awaited +
+           cell_alone() * (1 + kRivalShare * rivals) + taping;
+  }
+
+  double sequences() const { return 1. * task_.batch * task_.chains; }
+  double units() const { return sequences() * g_.width; }
+  double streamed_bytes() const {
+    return units() * unit_accesses(task_, tiling_.input > 0) * task_.element_bytes();
+  }
+  double input_bytes() const {
+    return sequences() * tiling_.input * operand_value_bytes(tiling_.arithmetic);
+  }
+  double weight_bytes() const { return 1. * task_.chains * g_.column_tiles * g_.weight_bytes; }
+
+  double cache_bytes() const {
+    return tiles_ * all_.fetched_bytes * (is_int8_ && !team_.holds_weights ? kLockstepFactor : 1) +
+           streamed_bytes() * (has_narrow_runs() ? kNarrowRunFactor : 1) +
+           units() * (team_.kept_tiles > 0 ? 0 : kCarriedBytes * carried_states(task_));
+  }
   // Weights that L2 cannot keep come from memory in every round.
-  const double weights = 1. * task.chains * g.column_tiles * g.weight_bytes;
-  const double uncached =
-      team.holds_weights ? 0 : kStreamedFactor * std::max(0., weights - kCachedWeightBytes);
-  const int row_bytes = g.width * task.element_bytes();
-  const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
-                            : row_bytes % 64 != 0         ? kSplitSectorsFactor
-                                                          : 1;
-  const double inputs = sequences * tiling.input * operand_value_bytes(tiling.arithmetic);
-  const std::initializer_list<Bound> bounds{
-      {all.load > all.product ? &Counts::tiled_loads : &Counts::tiled_products, turns * multiply},
-      {&Counts::tiled_cells, turns * std::max(cell, (multiply + cell_alone) / team.teams)},
-      {&Counts::tiled_waits, chain},
-      {&Counts::tiled_cache, through_l2 / (kCacheBytesPerClock * limits.multiprocessors)},
-      {&Counts::tiled_memory, memory_clocks(limits, streamed + inputs + uncached)}};
-  double sum = 0;
-  for (const Bound& bound : bounds) sum += std::pow(bound.clocks, kOverlap);
-  const bool starves = task.train && !team.hurries && team.slots * g.slot_bytes <= kShortRingBytes;
-  const double coupled = team.hurries ? 1 : std::pow(kSplitFactor, std::log2(depth_parts(tiling)));
-  const double rounds = layers * coupled * (is_projected(tiling) ? kProjectedFactor : 1) *
-                        (starves ? kShortRingFactor : 1) * (task.steps + (task.backward ? 0.7 : 0));
-  for (const Bound& bound : bounds) {
-    counts.*bound.term +=
-        rounds * std::pow(sum, 1 / kOverlap) * std::pow(bound.clocks, kOverlap) / sum * misaligned;
+  double memory_bytes() const {
+    const double uncached =
+        team_.holds_weights ? 0 : std::max(0., weight_bytes() - kCachedWeightBytes);
+    return streamed_bytes() + input_bytes() + kStreamedFactor * uncached;
   }
-  counts.tiled_launches += layers * (is_scaled ? 1.4 : 1);
   // Two forms convert all inputs, the weights and the first states.
-  const double set_up =
-      is_int8     ? 2.5 * task.steps * inputs + 5 * weights + 4 * sequences * g.width
-      : is_scaled ? kScaledInputFactor * task.steps * inputs + 5 * weights + 6 * sequences * g.width
-                  : 2 * weights;
-  counts.tiled_set_up += layers * memory_clocks(limits, set_up);
-}
+  double set_up_bytes() const {
+    const double inputs = task_.steps * input_bytes();
+    if (is_int8_) return 2.5 * inputs + 5 * weight_bytes() + 4 * units();
+    if (is_scaled_) return kScaledInputFactor * inputs + 5 * weight_bytes() + 6 * units();
+    return 2 * weight_bytes();
+  }
+
+  double slowdown() const {
+    const int row_bytes = g_.width * task_.element_bytes();
+    const double misaligned = row_bytes % kVectorBytes != 0 ? kSplitVectorFactor
+                              : row_bytes % 64 != 0         ? kSplitSectorsFactor
+                                                            : 1;
+    const bool starves =
+        task_.train && !team_.hurries && team_.slots * g_.slot_bytes <= kShortRingBytes;
+    return misaligned * (is_scaled_ && task_.train ? kScaledTrainingFactor : 1) *
+           (is_projected(tiling_) ? kProjectedFactor : 1) * (starves ? kShortRingFactor : 1);
+  }
+
+  const Task& task_;
+  const GpuLimits& limits_;
+  const Tiling& tiling_;
+  const TeamTiling& team_;
+  TiledGeometry g_;
+  bool is_int8_;
+  bool is_scaled_;
+  int pass_;  // Inference, training or backward.
+  double tiles_;
+  double share_;  // Of the tiles, for one block.
+  double turns_;  // That share, with some of the time that a block idles.
+  double multiply_;
+  OperandCost all_;
+};
 
 }  // namespace
 
 Counts count_tiled_work(const Task& task, const GpuLimits& limits, const Tiling& tiling) {
   Counts counts;
-  count_layers(task, limits, tiling_for_input(tiling, task.first_input), 1, counts);
+  RoundCost(task, limits, tiling_for_input(tiling, task.first_input)).count_layers(1, counts);
   if (is_projected(tiling)) count_projection(task, limits, task.steps, 1, counts);
   if (task.layers == 1) return counts;
-  count_layers(task, limits, tiling_for_input(tiling, task.chains * task.stage_width(0)),
-               task.layers - 1, counts);
+  RoundCost(task, limits, tiling_for_input(tiling, task.chains * task.stage_width(0)))
+      .count_layers(task.layers - 1, counts);
   return counts;
 }
 
