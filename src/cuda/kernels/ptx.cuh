@@ -60,6 +60,9 @@ __forceinline__ unsigned round_to_tf32(unsigned bits) {
   }
   return bits;
 }
+__forceinline__ uint4 round_to_tf32(uint4 v) {
+  return {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
+}
 
 // Global memory that another block reads or writes while this one runs.
 __forceinline__ void peek(uint4& v, const void* from, bool wanted) {

@@ -84,7 +84,7 @@ void launch_segments(Call& call, const Setting& setting, const SharedValues& sha
                 .shared_bytes = chosen.geometry.shared_bytes,
                 .cluster = tiling.tier == Tier::cluster ? tiling.blocks : 1,
                 .cooperative = grid,
-                .starts_early = !grid && follows_own_work && chosen.limits.architecture >= 90},
+                .starts_early = !grid && follows_own_work && may_start_early(chosen.limits)},
                &arguments, call.stream);
   }
 }

@@ -100,8 +100,8 @@ KernelSource segment_source(const Task& task, const Tiling& tiling, Alignment al
 
 KernelSource tiled_source(const Task& task, const Tiling& tiling, TiledKernel which, bool aligned) {
   const bool prepares = which == TiledKernel::prepare;
-  // Setting up depends only on the tiles' columns, and with flags or remainders on their rows.
-  // Tilings that agree on those share that kernel.
+  // Setting up depends only on the tiles' columns and any split of the depth, and with flags or
+  // remainders on their rows. Tilings that agree on those share that kernel.
   Tiling used = tiling;
   if (prepares) {
     const bool needs_rows = task.masked || tiling.arithmetic == Arithmetic::int8;

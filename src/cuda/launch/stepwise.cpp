@@ -89,7 +89,7 @@ class StepLauncher {
     setting_.gpu.launch(setting_.kernel({}),
                         {.blocks = blocks,
                          .threads = kStepThreads,
-                         .starts_early = setting_.chosen->limits.architecture >= 90},
+                         .starts_early = may_start_early(setting_.chosen->limits)},
                         &arguments_, call_.stream);
   }
 

@@ -192,7 +192,6 @@ class TiledRun {
   void launch(Arguments& arguments, bool aligned) const {
     const GpuLimits& limits = setting_.chosen->limits;
     const int count = arguments.launch.segments;
-    const bool may_start_early = limits.architecture >= 90;
     const int64_t items = std::max(
         {int64_t{geometry_.column_tiles} * geometry_.weight_bytes / kVectorBytes,
          int64_t{batch_} * geometry_.width / geometry_.run, rows_with_ranges() * kRowLanes});
@@ -203,7 +202,7 @@ class TiledRun {
                                                        most_set_up_blocks() / count),
                            .blocks_y = count,
                            .threads = kPrepareThreads,
-                           .starts_early = may_start_early},
+                           .starts_early = may_start_early(limits)},
                           &arguments, call_.stream);
     };
     if (is_scaled_) set_up(true);
@@ -215,7 +214,7 @@ class TiledRun {
                          .shared_bytes = geometry_.shared_bytes,
                          .cluster = tiling_.blocks,
                          .cooperative = tiles_wait,
-                         .starts_early = may_start_early && !tiles_wait},
+                         .starts_early = may_start_early(limits) && !tiles_wait},
                         &arguments, call_.stream);
   }
 

@@ -40,4 +40,7 @@ GpuLimits typical_limits(int architecture);
 // What both cards can do.
 GpuLimits common_limits(const GpuLimits& a, const GpuLimits& b);
 
+// Whether a kernel can start before the one ahead of it ends.
+inline bool may_start_early(const GpuLimits& limits) { return limits.architecture >= 90; }
+
 }  // namespace rondo::cuda

@@ -131,6 +131,7 @@ class RoundCost {
         share_(tiles_ / tiled_blocks(tiling, g_, limits, task.chains, task.batch)),
         turns_(share_ + (std::ceil(share_) - share_) *
                             (task.steps > 1 && team_.kept_tiles == 0 ? kUnevenShare : 1)),
+        cell_work_(count_cell_work()),
         multiply_(kTurnClocks + (is_int8_     ? kKeepingClocks
                                  : is_scaled_ ? kHandOverClocks
                                               : 0)) {
@@ -166,7 +167,7 @@ class RoundCost {
   bool has_narrow_runs() const { return g_.run * task_.element_bytes() < kVectorBytes; }
 
   // A tile's units of all its sequences, weighted by how hard they are to run.
-  double cell_work() const {
+  double count_cell_work() const {
     const double late_runs =
         task_.backward ? 1 - team_.runs_ahead / (2. * team_.slabs * g_.runs) : 0;
     return g_.rows * team_.units * std::pow(kLateRunFactor, late_runs) *
@@ -178,14 +179,14 @@ class RoundCost {
   }
   double cell() const {
     const bool recomputes = task_.backward && task_.light_tape;
-    return cell_work() * (kUnitClocks[pass_] + (recomputes ? kUnitClocks[0] / 2 : 0));
+    return cell_work_ * (kUnitClocks[pass_] + (recomputes ? kUnitClocks[0] / 2 : 0));
   }
   double cell_alone() const {
     const double swap =
         team_.splits_depth ? kSwapLatency + g_.team_inbox_bytes / kSwappedBytesPerClock : 0;
     const double maxima = is_int8_ && task_.steps > 1 ? kMaximaClocks * g_.column_tiles : 0;
     return kCellStartClocks + swap + maxima +
-           std::max(cell(), cell_work() / team_.warpgroups * kLoneUnitClocks[pass_]);
+           std::max(cell(), cell_work_ / team_.warpgroups * kLoneUnitClocks[pass_]);
   }
 
   // The way from one step of a tile to the next.
@@ -257,6 +258,7 @@ class RoundCost {
   double tiles_;
   double share_;  // Of the tiles, for one block.
   double turns_;  // That share, with some of the time that a block idles.
+  double cell_work_;
   double multiply_;
   OperandCost all_;
 };

@@ -33,17 +33,15 @@ void multiply(Call& call, std::span<const Gemm> terms, const Tensor& out, RowLis
   arguments.out = bytes_of_matrix(out);
   arguments.list = list;
   arguments.rows = static_cast<int>(out.size(0));
-  const auto map_of = [&](const Tensor& matrix, int rows) {
-    return gpu.map_panels(view_of(matrix), {1, matrix.size(0), matrix.size(1)}, rows);
-  };
   for (const Gemm& term : terms) {
     const int index = arguments.terms++;
     const Tensor left = aligned_rows(call, term.a);
     const Tensor weights = listed_weights(call, term.b).transpose();
     if (call.arena.measuring()) continue;
     arguments.lefts[index] = bytes_of_matrix(left);
-    arguments.left_maps[index] = map_of(left, kTileRows);
-    arguments.weight_maps[index] = map_of(weights, tiling.right_strips * kStripColumns);
+    arguments.left_maps[index] = map_of_matrix(call, left, kTileRows);
+    arguments.weight_maps[index] =
+        map_of_matrix(call, weights, tiling.right_strips * kStripColumns);
   }
   if (call.arena.measuring()) return;
   const DType dtype = terms[0].a.dtype();

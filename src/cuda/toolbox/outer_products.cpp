@@ -63,9 +63,7 @@ struct Joined {
 };
 
 bool is_target(const Gemm& gemm) {
-  const int64_t bits = reinterpret_cast<int64_t>(gemm.c.data()) / size_of(DType::f32) |
-                       gemm.c.stride(0) | gemm.c.size(1);
-  return gemm.c.dtype() == DType::f32 && gemm.c.stride(1) == 1 && bits % 2 == 0 &&
+  return gemm.c.dtype() == DType::f32 && gemm.c.size(1) % 2 == 0 && has_aligned_runs(gemm.c, 2) &&
          (gemm.beta == 0 || gemm.beta == 1);
 }
 
@@ -162,12 +160,10 @@ void multiply(Call& call, const Joined& joined, const Cut& cut, RowList list,
 
   Gpu& gpu = gpu_of(call);
   const StripTiling& tiling = cut.tiling;
-  const auto map_of = [&](const Tensor& matrix) {
-    const auto rows = static_cast<int>(kStripBytes / kStripColumns / joined.element_bytes());
-    return gpu.map_panels(view_of(matrix), {1, joined.rows(), matrix.size(1)}, rows);
-  };
-  OuterArguments arguments{.left_map = map_of(joined.left),
-                           .right_maps = {map_of(rights[0]), map_of(rights[1])},
+  const auto slot_rows = static_cast<int>(kStripBytes / kStripColumns / joined.element_bytes());
+  OuterArguments arguments{.left_map = map_of_matrix(call, joined.left, slot_rows),
+                           .right_maps = {map_of_matrix(call, rights[0], slot_rows),
+                                          map_of_matrix(call, rights[1], slot_rows)},
                            .left = bytes_of_matrix(joined.left),
                            .rights = {bytes_of_matrix(rights[0]), bytes_of_matrix(rights[1])},
                            .targets = {},

@@ -52,4 +52,8 @@ MatrixBytes bytes_of_matrix(const Tensor& matrix) {
           static_cast<int>(matrix.size(1) * element)};
 }
 
+TensorMap map_of_matrix(const Call& call, const Tensor& matrix, int rows) {
+  return gpu_of(call).map_panels(view_of(matrix), {1, matrix.size(0), matrix.size(1)}, rows);
+}
+
 }  // namespace rondo::cuda

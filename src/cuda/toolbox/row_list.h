@@ -30,5 +30,7 @@ inline RowList list_of(Call& call, const Tensor& flags) {
 void clear_skipped_rows(Call& call, const Tensor& matrix, const Tensor& flags);
 
 MatrixBytes bytes_of_matrix(const Tensor& matrix);
+// For the copy engine, which then brings a panel of `rows` rows at a time.
+TensorMap map_of_matrix(const Call& call, const Tensor& matrix, int rows);
 
 }  // namespace rondo::cuda

@@ -41,17 +41,6 @@ struct MapKernel {
   }
 };
 
-// Whether each run of `width` elements of the last axis can be one access, or several of 16 bytes.
-bool has_aligned_runs(const Tensor& tensor, int64_t width) {
-  if (!tensor || (tensor.stride(-1) != 1 && tensor.size(-1) > 1)) return false;
-  const int64_t element = size_of(tensor.dtype()), bytes = std::min<int64_t>(16, width * element);
-  auto bits = reinterpret_cast<int64_t>(tensor.data());
-  for (int axis = 0; axis + 1 < tensor.rank(); ++axis) {
-    if (tensor.size(axis) > 1) bits |= tensor.stride(axis) * element;
-  }
-  return (bits & (bytes - 1)) == 0;
-}
-
 void swap_axes(std::span<Tensor> tensors, int first, int second) {
   for (Tensor& tensor : tensors) {
     if (tensor) tensor = tensor.transpose(first, second);
@@ -93,7 +82,7 @@ Launch short_launch(const Gpu& gpu, int64_t blocks, int blocks_y = 1) {
   return {.blocks = blocks,
           .blocks_y = blocks_y,
           .threads = kMapThreads,
-          .starts_early = gpu.limits().architecture >= 90};
+          .starts_early = may_start_early(gpu.limits())};
 }
 
 // The columns that a thread sums.
@@ -141,6 +130,16 @@ void launch_sums(Call& call, std::span<const PartSum> sums) {
 }
 
 }  // namespace
+
+bool has_aligned_runs(const Tensor& tensor, int64_t width) {
+  if (!tensor || (tensor.stride(-1) != 1 && tensor.size(-1) > 1)) return false;
+  const int64_t element = size_of(tensor.dtype()), bytes = std::min<int64_t>(16, width * element);
+  auto bits = reinterpret_cast<int64_t>(tensor.data());
+  for (int axis = 0; axis + 1 < tensor.rank(); ++axis) {
+    if (tensor.size(axis) > 1) bits |= tensor.stride(axis) * element;
+  }
+  return (bits & (bytes - 1)) == 0;
+}
 
 bool has_aligned_rows(const Tensor& tensor) { return has_aligned_runs(tensor, 16); }
 

@@ -32,6 +32,8 @@ void gemm(Call& call, const Gemm& gemm);
 // The same without copies: every matrix has a library layout.
 void product(Call& call, const Gemm& gemm);
 
+// Whether each run of `width` elements of the last axis can be one access, or several of 16 bytes.
+bool has_aligned_runs(const Tensor& tensor, int64_t width);
 // Whether every row of the last axis is contiguous and starts at a multiple of 16 bytes.
 bool has_aligned_rows(const Tensor& tensor);
 // `tensor`, or a copy of it in the arena, with such rows and no repeated ones.

@@ -255,7 +255,7 @@ class Product {
                   K::kArithmetic == Arithmetic::tf32) {
 #pragma unroll
       for (uint4& v : vectors) {
-        v = {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
+        v = round_to_tf32(v);
       }
     }
 

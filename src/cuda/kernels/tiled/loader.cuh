@@ -161,7 +161,7 @@ class Loader {
     copy_bytes<kBytes>(ring_.streamed_weights(), weights(tile) + at, ring_.filled());
   }
 
-  // Each block of a cluster fetches a share of the rows for all. This is its first row.
+  // Each block that shares an operand fetches some of its rows for all. This is its first row.
   static __forceinline__ int share() { return blockIdx.x % K::kSharers * (kRows / K::kSharers); }
 
   // What lies past the batch or the depth arrives as zeros.

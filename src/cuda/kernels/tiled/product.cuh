@@ -226,9 +226,7 @@ class Product {
         uint4& v = a[slab];
         v = load_fragments(rows + panel * kOperandPitch + slab * kSlabRows * kPanelBytes +
                            swizzled(lane % 16, vector + lane / 16));
-        if constexpr (sizeof(Element) == 4) {
-          v = {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
-        }
+        if constexpr (sizeof(Element) == 4) v = round_to_tf32(v);
       }
 #pragma unroll
       for (int column = 0; column < kSharedColumns + kOwnColumns; column += 16) {

@@ -16,7 +16,7 @@ class Ring {
     const int index = threadIdx.x;
     if (index < kSlots) {
       make_barrier(barrier(index), kLoaders);
-      // An operand's panel lands in every block of the cluster, so all must be done with the slot.
+      // An operand's panel lands in every block that shares it, so all must be done with the slot.
       make_barrier(barrier(kMaxSlots + index), kWarps * K::kSharers);
     }
     if (index < kMaxTeams) {

@@ -109,8 +109,7 @@ constexpr int kListedLeftStrips = 2;
 // A warp turns a panel of its 16 rows of results in shared memory, so that it stores whole lines.
 constexpr int kListedTurningBytes = kListedLeftStrips * kStripBytes;
 
-// For each row, or each listed one, out [n] = the sum over the terms of left [k] * weights [n,
-// k]^T.
+// For each row that is taken, out [n] = the sum over the terms of left [k] * weights [n, k]^T.
 struct ListedArguments {
   TensorMap weight_maps[kListedTerms];
   TensorMap left_maps[kListedTerms];

@@ -54,10 +54,6 @@ struct StripRing {
   }
 };
 
-__forceinline__ uint4 round_to_tf32(uint4 v) {
-  return {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
-}
-
 __forceinline__ int listed_row(RowList list, int at, bool is_listed, int otherwise) {
   return static_cast<int>(load_raw(list.rows() + at, is_listed, otherwise));
 }
